@@ -1,0 +1,25 @@
+set positional-arguments
+
+# List the recipes
+default:
+    @just --list
+
+# Sweep on generated images, then retrain the winner on two workers
+demo *arguments:
+    @fscil demo "$@"
+
+# Run the tests, on real Ray and with no download
+test *arguments:
+    pytest "$@"
+
+# Check style, types and the direction of imports
+lint:
+    ruff check .
+    ruff format --check .
+    mypy
+    lint-imports
+
+# Format the code
+format:
+    ruff check --fix .
+    ruff format .

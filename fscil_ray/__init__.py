@@ -1,0 +1,28 @@
+"""An experiment runner for few-shot class-incremental learning, on Ray."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from fscil_ray.errors import JobError, UserError
+
+if TYPE_CHECKING:
+    from fscil_ray.outputs.run_folder import open_run
+    from fscil_ray.outputs.sweep_folder import open_sweep
+    from fscil_ray.workflows.run import run
+    from fscil_ray.workflows.sweep import sweep
+
+__all__ = ["JobError", "UserError", "open_run", "open_sweep", "run", "sweep"]
+
+_HOMES = {
+    "run": "workflows.run",
+    "sweep": "workflows.sweep",
+    "open_run": "outputs.run_folder",
+    "open_sweep": "outputs.sweep_folder",
+}
+
+
+def __getattr__(name: str) -> Any:
+    """Imports on first use, so that `fscil --help` and `fscil best` load neither torch nor Ray."""
+    if name not in _HOMES:
+        raise AttributeError(f"module 'fscil_ray' has no attribute '{name}'")
+    return getattr(import_module(f"fscil_ray.{_HOMES[name]}"), name)

@@ -1,0 +1,3 @@
+from fscil_ray.cli import main
+
+main()

@@ -1,0 +1,1 @@
+"""Feature extractors: any timm model by name, and ResNet-20."""

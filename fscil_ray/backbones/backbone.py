@@ -1,0 +1,125 @@
+"""The backbone as methods see it: images in, feature maps and pooled features out."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import torch
+from safetensors.torch import load_file, save_file
+from torch import Tensor, nn
+from torch.nn import functional
+
+from fscil_ray.config.schema import Precision
+
+
+@dataclass(frozen=True)
+class BackboneSpec:
+    """Enough to rebuild a checked backbone in any process, without the network."""
+
+    name: str
+    image_size: int
+    options: dict[str, Any]  # for timm.create_model
+    width: int
+    mean: tuple[float, ...]
+    std: tuple[float, ...]
+    weights: Path | None = None  # None: random initialisation
+    weights_digest: str | None = None  # of the file that the user or the hub supplied
+
+    @property
+    def identity(self) -> tuple[str, int, str | None]:
+        return self.name, self.image_size, self.weights_digest
+
+    def build(
+        self, device: torch.device, precision: Precision = "fp32", trained: Path | None = None
+    ) -> "Backbone":
+        network = create_network(self.name, **self.options)
+        if weights := trained or self.weights:
+            network.load_state_dict(load_file(weights))
+        backbone = Backbone(network, self, uses_bf16(precision, device)).to(device)
+        for parameter in backbone.parameters():
+            if parameter.ndim == 4:
+                parameter.data = parameter.data.contiguous(memory_format=torch.channels_last)
+        return backbone
+
+
+def create_network(name: str, **options: Any) -> Any:
+    # timm takes two seconds to import, which a store actor should not pay.
+    import timm
+
+    import fscil_ray.backbones.resnet20  # noqa: F401
+
+    return timm.create_model(name, num_classes=0, **options)
+
+
+def save_weights(network: nn.Module, path: Path, **metadata: str) -> None:
+    plain = torch.contiguous_format  # safetensors takes neither channels-last nor shared memory
+    state = network.state_dict()
+    save_file({k: v.cpu().clone(memory_format=plain) for k, v in state.items()}, path, metadata)
+
+
+def uses_bf16(precision: Precision, device: torch.device) -> bool:
+    """Emulated bf16 is slower than fp32, so `auto` asks for the instructions."""
+    if precision != "auto":
+        return precision == "bf16"
+    if device.type == "cuda":
+        return torch.cuda.is_bf16_supported(including_emulation=False)
+    return torch.cpu._is_avx512_bf16_supported()
+
+
+def to_unit_range(pixels: Tensor) -> Tensor:
+    """A pack's (images, H, W, 3) uint8 -> (images, 3, H, W) float."""
+    return pixels.permute(0, 3, 1, 2) / 255
+
+
+class Backbone(nn.Module):
+    """Only the network runs in bf16: augmentation, the DCT and the losses stay in float32."""
+
+    mean: Tensor
+    std: Tensor
+
+    def __init__(self, network: Any, spec: BackboneSpec, bf16: bool) -> None:
+        super().__init__()
+        self.network, self.spec, self.bf16 = network, spec, bf16
+        self.register_buffer("mean", torch.tensor(spec.mean)[:, None, None], persistent=False)
+        self.register_buffer("std", torch.tensor(spec.std)[:, None, None], persistent=False)
+
+    def forward(self, images: Tensor) -> Tensor:
+        """(..., 3, H, W) in [0, 1] -> (..., width)."""
+        features = self.pool(self.feature_maps(self.normalise(images.flatten(0, -4))))
+        return features.unflatten(0, images.shape[:-3])
+
+    def normalise(self, images: Tensor) -> Tensor:
+        return (images - self.mean) / self.std
+
+    def feature_maps(self, normalised: Tensor) -> Tensor:
+        """The last map or token sequence, in the network's own layout."""
+        takes_one_size = "img_size" in self.spec.options and len(self.spec.options) == 1
+        if takes_one_size and normalised.shape[-1] != self.spec.image_size:
+            normalised = functional.interpolate(normalised, self.spec.image_size, mode="bilinear")
+        with self._autocast():
+            channels_last = normalised.contiguous(memory_format=torch.channels_last)
+            return self.network.forward_features(channels_last)
+
+    def pool(self, maps: Tensor) -> Tensor:
+        with self._autocast():
+            return self.network.forward_head(maps, pre_logits=True).float()
+
+    @contextmanager
+    def unrecorded(self) -> Iterator[None]:
+        """Batch norm uses the batch's statistics and leaves its running ones alone.
+
+        For crops and frequency bands, which look unlike the whole images seen at inference.
+        """
+        norms: list[Any] = [m for m in self.modules() if getattr(m, "track_running_stats", False)]
+        for norm in norms:
+            norm.track_running_stats = False
+        try:
+            yield
+        finally:
+            for norm in norms:
+                norm.track_running_stats = True
+
+    def _autocast(self) -> torch.autocast:
+        return torch.autocast(self.mean.device.type, torch.bfloat16, enabled=self.bf16)

@@ -1,0 +1,151 @@
+"""Turns a backbone's name into a checked spec, with its weights in the cache."""
+
+import logging
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import torch
+from huggingface_hub import hf_hub_download
+
+from fscil_ray.backbones.backbone import BackboneSpec, create_network, save_weights
+from fscil_ray.cache import Cache, file_digest, key_of
+from fscil_ray.errors import UserError, describe, did_you_mean
+from fscil_ray.files import atomic
+
+# timm's own default for this name is a later recipe; the FSCIL papers use torchvision's weights.
+ALIASES = {"resnet18": "resnet18.tv_in1k"}
+UNTRAINED = "resnet20"
+WEIGHTS_SUFFIXES = (".safetensors", ".pt", ".pth", ".bin", ".ckpt")
+
+log = logging.getLogger(__name__)
+
+
+def resolve_backbone(
+    name: str, pretrained: bool | str | None, image_size: int, cache: Cache
+) -> BackboneSpec:
+    name = ALIASES.get(name, name)
+    published = _published_config(name)
+    if pretrained is None and name == UNTRAINED:
+        log.info(f"{name} has no pretrained weights, and starts from random ones.")
+        pretrained = False
+
+    with torch.random.fork_rng(devices=[]):
+        try:
+            options, network = _create_for_size(name, image_size, published.fixed_input_size)
+            with torch.no_grad():
+                maps = network.eval().forward_features(torch.zeros(1, 3, image_size, image_size))
+                width = network.forward_head(maps, pre_logits=True).shape[1]
+        except Exception as error:  # each architecture objects in its own way
+            raise UserError(
+                f"{name} cannot take images of {image_size} pixels ({describe(error)}). "
+                f"This fits: --set image_size={published.input_size[-1]}"
+            ) from error
+        spec = BackboneSpec(name, image_size, options, width, published.mean, published.std)
+        if pretrained is False:
+            return spec
+
+        source = Path(pretrained) if isinstance(pretrained, str) else _download(name, published)
+        if not source.is_file():
+            raise UserError(f"pretrained={source}: no such file. Give true, false or a file.")
+        digest = file_digest(source)
+        weights = cache.folder("weights") / f"{key_of(name, options, digest)}.safetensors"
+        if not weights.exists():
+            with atomic(weights) as draft:
+                save_weights(_load_published(spec, source), draft)
+    return replace(spec, weights=weights, weights_digest=digest)
+
+
+def check_crop_size(spec: BackboneSpec, size: int) -> None:
+    try:
+        with torch.random.fork_rng(devices=[]), torch.no_grad():
+            backbone = replace(spec, weights=None).build(torch.device("cpu")).eval()
+            backbone(torch.zeros(1, 3, size, size))
+    except Exception as error:
+        raise UserError(
+            f"{spec.name} cannot take crops of {size} pixels ({describe(error)}). "
+            f"This fits: --set method.crop_size={spec.image_size}"
+        ) from error
+
+
+def _published_config(name: str) -> Any:
+    import timm
+
+    import fscil_ray.backbones.resnet20  # noqa: F401
+
+    if name.endswith(WEIGHTS_SUFFIXES):
+        raise UserError(
+            "backbone names an architecture. Give its weights separately, as in: "
+            f"--backbone resnet18 --set pretrained={name}"
+        )
+    if not timm.is_model(name):
+        hint = did_you_mean(name, timm.list_models())
+        raise UserError(f"Unknown backbone '{name}'.{hint} Use any timm name, or {UNTRAINED}.")
+    try:
+        return timm.models.get_pretrained_cfg(name) or timm.models.PretrainedCfg()
+    except RuntimeError as error:
+        known = timm.list_pretrained(name.partition(".")[0] + ".*")
+        raise UserError(f"Unknown weights '{name}'. timm has: {', '.join(known)}.") from error
+
+
+def _create_for_size(name: str, size: int, fixed_size: bool) -> tuple[dict[str, Any], Any]:
+    """ViTs can take crops as they are. Other fixed-size models get them enlarged."""
+    options: dict[str, Any] = {"img_size": size} if fixed_size else {}
+    if fixed_size:
+        with suppress(TypeError):
+            flexible = options | {"dynamic_img_size": True, "dynamic_img_pad": True}
+            return flexible, create_network(name, **flexible)
+    return options, create_network(name, **options)
+
+
+def _download(name: str, published: Any) -> Path:
+    if not published.hf_hub_id:
+        raise UserError(
+            f"{name} has no pretrained weights on the model hub. Give a file with "
+            "--set pretrained=FILE, or train from random weights with --set pretrained=false."
+        )
+    repository, filename = published.hf_hub_id, "model.safetensors"
+    with suppress(FileNotFoundError):
+        return Path(hf_hub_download(repository, filename, local_files_only=True))
+    log.info(f"Downloading the weights of {name}.")
+    try:
+        return Path(hf_hub_download(repository, filename))
+    except Exception as error:  # offline, refused, or missing from the hub
+        raise UserError(
+            f"Cannot download the weights of {name} ({type(error).__name__}). Fetch "
+            f"https://huggingface.co/{repository}/resolve/main/{filename} on a machine with "
+            "network access, and pass it with --set pretrained=FILE."
+        ) from error
+
+
+def _load_published(spec: BackboneSpec, source: Path) -> Any:
+    """timm adapts the weights to the image size, but is silent about those that the file lacks."""
+    from timm.models import load_state_dict
+
+    torch.manual_seed(0)
+    untouched = create_network(spec.name, **spec.options).state_dict()
+    logging.getLogger("timm").setLevel(logging.ERROR)
+    try:
+        overlay = {"state_dict": load_state_dict(str(source), weights_only=True)}
+        overlay["custom_load"] = False  # type: ignore[assignment]
+        torch.manual_seed(0)
+        network = create_network(
+            spec.name, pretrained=True, pretrained_cfg_overlay=overlay, **spec.options
+        )
+    except Exception as error:
+        raise UserError(
+            f"{source} does not hold weights for {spec.name} ({describe(error)}). "
+            "Give a safetensors file or a torch state dict, and its architecture as --backbone."
+        ) from error
+    missing = [
+        key
+        for key, weight in network.named_parameters()
+        if weight.ndim > 1 and weight.min() < weight.max() and weight.equal(untouched[key])
+    ]
+    if missing:
+        raise UserError(
+            f"{source} lacks {len(missing)} of the weights of {spec.name}, such as '{missing[0]}'. "
+            "Give its own architecture as --backbone."
+        )
+    return network

@@ -1,0 +1,119 @@
+"""The settings of an experiment. None means that the protocol, method or data decides."""
+
+from collections.abc import Mapping
+from typing import Annotated, Any, Literal, TypeVar
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
+
+from fscil_ray.errors import UserError, did_you_mean
+
+
+def _not_a_truth_value(value: Any) -> Any:
+    if isinstance(value, bool):
+        raise ValueError("expected a number")
+    return value
+
+
+Whole = Annotated[int, BeforeValidator(_not_a_truth_value)]
+Real = Annotated[float, BeforeValidator(_not_a_truth_value)]
+Count = Annotated[Whole, Field(ge=1)]
+Weight = Annotated[Real, Field(ge=0)]
+Positive = Annotated[Real, Field(gt=0)]
+Fraction = Annotated[Real, Field(gt=0, lt=1)]
+Pixels = Annotated[Whole, Field(ge=8, le=2048)]
+Resize = Literal["pad", "stretch", "crop"]
+Precision = Literal["auto", "fp32", "bf16"]
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(
+        frozen=True, extra="forbid", allow_inf_nan=False, coerce_numbers_to_str=True
+    )
+
+
+class ProtocolSettings(Section):
+    name: str | None = None
+    classes: Count | list[str] | None = None  # how many to use, or their names in order
+    base_classes: Annotated[Whole, Field(ge=2)] | None = None
+    base_samples: Count | None = None
+    ways: Count | None = None
+    shots: Count | None = None
+    sessions: Annotated[Whole, Field(ge=0)] | None = None
+    test_fraction: Fraction | None = None
+    validation_fraction: Fraction = 0.2
+    resize: Resize | None = None
+    replay: bool | None = None
+    seed: Annotated[Whole, Field(ge=0)] = 0
+
+
+class TrainSettings(Section):
+    epochs: Count | None = None
+    batch_size: Annotated[Whole, Field(ge=2)] | None = None
+    lr: Positive | None = None
+    momentum: Annotated[Real, Field(ge=0, lt=1)] = 0.9
+    weight_decay: Weight = 5e-4
+
+
+class MethodSettings(Section):
+    """Further keys belong to the methods, which validate them."""
+
+    model_config = ConfigDict(extra="allow")
+    name: str | Annotated[list[str], Field(min_length=1)] = "fgde"
+
+    @property
+    def names(self) -> list[str]:
+        return [self.name] if isinstance(self.name, str) else list(dict.fromkeys(self.name))
+
+
+class Config(Section):
+    backbone: str = "resnet18"
+    pretrained: bool | str | None = Field(None, union_mode="left_to_right")  # str: a weights file
+    image_size: Pixels = 224
+    seeds: Annotated[Count, Field(le=1000)] = 1
+    draws: Annotated[Count, Field(le=10_000)] = 5
+    workers: Count = 1
+    device: Literal["auto", "cpu", "cuda"] = "auto"
+    precision: Precision = "auto"
+    protocol: ProtocolSettings = ProtocolSettings()
+    train: TrainSettings = TrainSettings()
+    method: MethodSettings = MethodSettings()
+
+
+def keys_of(model: type[BaseModel], prefix: str = "") -> list[str]:
+    """Every dotted key that the model accepts."""
+    keys = []
+    for name, field in model.model_fields.items():
+        if isinstance(field.default, BaseModel):
+            keys += keys_of(type(field.default), f"{prefix}{name}.")
+        else:
+            keys.append(prefix + name)
+    return keys
+
+
+def unknown_key(key: str, known: list[str]) -> str:
+    same_ending = [name for name in known if name.endswith("." + key.rpartition(".")[2])]
+    hint = f" Did you mean '{same_ending[0]}'?" if same_ending else did_you_mean(key, known)
+    return f"Unknown setting '{key}'." + (hint or f" The settings are: {', '.join(known)}.")
+
+
+Model = TypeVar("Model", bound=BaseModel)
+
+
+def validate(model: type[Model], values: Mapping[str, Any], prefix: str = "") -> Model:
+    """Builds the model, or raises a UserError with one line for each wrong key."""
+    try:
+        return model.model_validate(values)
+    except ValidationError as error:
+        known = keys_of(model, prefix)
+        problems: dict[str, str] = {}
+        for problem in error.errors():
+            location = prefix + ".".join(map(str, problem["loc"]))
+            if problem["type"] == "extra_forbidden":
+                problems[location] = unknown_key(location, known)
+                continue
+            # A union adds its member's name to the location, and fails once for each member.
+            key = next((key for key in known if f"{location}.".startswith(f"{key}.")), location)
+            reason = problem["msg"].removeprefix("Value error, ")
+            given = "" if problem["type"] == "missing" else f"={problem['input']!r}"
+            problems.setdefault(key, f"{key}{given}: {reason}.")
+        raise UserError("\n".join(problems.values())) from None

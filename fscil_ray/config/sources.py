@@ -1,0 +1,101 @@
+"""Config files and `KEY=VALUE` arguments, merged as flat dictionaries of dotted keys."""
+
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+from ruamel.yaml import YAML, YAMLError
+
+from fscil_ray.config.schema import Config, validate
+from fscil_ray.errors import UserError
+from fscil_ray.files import atomic
+
+Settings = dict[str, Any]
+
+SECTIONS = ("protocol", "train", "method")
+SHORTHANDS = {"protocol": "protocol.name", "method": "method.name"}
+TRUTH_WORDS = {"true", "false", "yes", "no", "on", "off", "t", "f", "y", "n", "0", "1"}
+
+
+def _yaml() -> YAML:
+    # YAML 1.2: 1e-3 is a number, and a repeated key is an error.
+    yaml = YAML(typ="safe", pure=True)
+    yaml.default_flow_style = False
+    return yaml
+
+
+def read_yaml(path: Path) -> dict[str, Any]:
+    try:
+        content = _yaml().load(path.read_bytes())
+    except OSError as error:
+        raise UserError(f"Cannot read {path}: {error.strerror}.") from error
+    except (YAMLError, ValueError) as error:
+        raise UserError(f"{path} is not valid YAML: {error}") from error
+    if not isinstance(content, dict | None):
+        raise UserError(f"{path} must hold 'key: value' lines.")
+    return content or {}
+
+
+def write_config(path: Path, config: Config) -> None:
+    with atomic(path) as draft:
+        _yaml().dump(config.model_dump(mode="json", exclude_none=True), draft)
+
+
+def flatten(nested: Mapping[str, Any]) -> Settings:
+    """`{"train": {"lr": 1}}` and `{"train.lr": 1}` both become the latter."""
+    flat: Settings = {}
+    for key, value in nested.items():
+        if key in SECTIONS and isinstance(value, Mapping | None):
+            entries = {f"{key}.{name}": inner for name, inner in (value or {}).items()}
+        else:
+            entries = {SHORTHANDS.get(key, str(key)): value}
+        if repeated := flat.keys() & entries.keys():
+            raise UserError(f"'{min(repeated)}' is set twice. Keep one.")
+        flat |= entries
+    return flat
+
+
+def anchor_weights(value: Any, folder: Path) -> Any:
+    """A value of `pretrained`, with a weights file's path made absolute from `folder`."""
+    if isinstance(value, list):
+        return [anchor_weights(choice, folder) for choice in value]
+    if isinstance(value, str | Path) and str(value).lower() not in TRUTH_WORDS:
+        return str((folder / Path(value).expanduser()).absolute())
+    return value
+
+
+def settings_from(nested: Mapping[str, Any], folder: Path = Path()) -> Settings:
+    settings = flatten(nested)
+    if "pretrained" in settings:
+        settings["pretrained"] = anchor_weights(settings["pretrained"], folder)
+    return settings
+
+
+def parse_assignments(assignments: Iterable[str]) -> Settings:
+    settings = {}
+    for assignment in assignments:
+        key, _, text = (part.strip() for part in assignment.partition("="))
+        if not key or not text:
+            raise UserError(f"--set {assignment}: write KEY=VALUE, as in --set train.epochs=10.")
+        try:
+            settings[key] = _yaml().load(text)
+        except (YAMLError, ValueError) as error:
+            raise UserError(f"--set {assignment}: the value is not valid YAML.") from error
+    return settings
+
+
+def build_config(settings: Settings) -> Config:
+    nested: dict[str, Any] = {section: {} for section in SECTIONS}
+    for key, value in settings.items():
+        section, _, name = key.partition(".")
+        if section in SECTIONS and name:
+            nested[section][name] = value
+        elif section in SECTIONS:
+            raise UserError(f"'{key}' is a group of settings. Name one, as in train.epochs=10.")
+        else:
+            nested[key] = value
+    return validate(Config, nested)
+
+
+def override(config: Config, settings: Settings) -> Config:
+    return build_config(flatten(config.model_dump()) | settings)

@@ -1,0 +1,1 @@
+"""From a folder or CSV to a catalog, a seeded split and a pack of decoded images."""

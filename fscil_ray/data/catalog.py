@@ -1,0 +1,80 @@
+"""The catalog: every image with its label and a digest of its content."""
+
+from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import NamedTuple
+
+from fscil_ray.cache import file_digest, key_of
+from fscil_ray.data.listing import Entry, Side, list_images
+from fscil_ray.errors import UserError, bullets, did_you_mean
+
+
+class Sample(NamedTuple):
+    path: str
+    label: str
+    side: Side | None
+    group: str | None
+    digest: str
+
+
+@dataclass(frozen=True)
+class Catalog:
+    root: Path
+    samples: list[Sample]
+    notes: list[str]
+
+    @cached_property
+    def labels(self) -> list[str]:
+        return sorted({sample.label for sample in self.samples})
+
+    @cached_property
+    def fingerprint(self) -> str:
+        return key_of(self.samples)
+
+
+def read_catalog(data: Path) -> Catalog:
+    root, entries, unused = list_images(data.expanduser().resolve())
+    entries.sort(key=lambda entry: entry.path)
+    problems = []
+
+    def identify(entry: Entry) -> Sample:
+        try:
+            return Sample(*entry, file_digest(root / entry.path))
+        except OSError as error:
+            problems.append(f"{entry.path}: {error.strerror}")
+            return Sample(*entry, "")
+
+    with ThreadPoolExecutor() as threads:
+        samples = list(threads.map(identify, entries))
+    if problems:
+        raise unreadable_images(root, problems)
+    _check_test_labels(samples)
+
+    notes = []
+    if unused:
+        notes.append(f"Not used, as they are not class images: {first_few(unused)}.")
+    counts = Counter(sample.digest for sample in samples)
+    if copies := [sample.path for sample in samples if counts[sample.digest] > 1]:
+        notes.append(f"Copies of one image stay on one side of the split: {first_few(copies)}.")
+    return Catalog(root, samples, notes)
+
+
+def unreadable_images(root: Path, problems: list[str]) -> UserError:
+    return UserError(
+        f"{len(problems)} of the images in {root} cannot be read. Repair them or move them out:"
+        + bullets(sorted(problems), limit=1000)
+    )
+
+
+def first_few(names: list[str]) -> str:
+    return ", ".join(names[:4]) + (f" and {len(names) - 4} more" if len(names) > 4 else "")
+
+
+def _check_test_labels(samples: list[Sample]) -> None:
+    trainable = {sample.label for sample in samples if sample.side != "test"}
+    if strangers := sorted({sample.label for sample in samples} - trainable):
+        lines = [f"'{label}'.{did_you_mean(label, trainable)}" for label in strangers]
+        raise UserError(f"These classes have test images but no training images:{bullets(lines)}")

@@ -1,0 +1,114 @@
+"""Divides each class into training, validation and test images.
+
+Every order here is a sort by a hash of the seed and the image's content. Unlike a random
+generator's stream, that depends on no library version, file name or directory order.
+"""
+
+import hashlib
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field, replace
+
+from fscil_ray.data.catalog import Catalog, Sample, first_few
+
+ByClass = dict[str, list[Sample]]
+
+
+@dataclass(frozen=True)
+class Division:
+    train: ByClass
+    test: ByClass
+    validation: ByClass = field(default_factory=dict)
+    notes: tuple[str, ...] = ()
+
+
+def lot(*parts: object) -> bytes:
+    """A sort key that acts as a seeded shuffle."""
+    return hashlib.blake2b("\0".join(map(str, parts)).encode(), digest_size=8).digest()
+
+
+def divide(catalog: Catalog, test_fraction: float, seed: int) -> Division:
+    if any(sample.side for sample in catalog.samples):
+        return _keep_given_sides(catalog)
+    counts = Counter(sample.label for sample in catalog.samples)
+    wanted = {label: max(1, int(count * test_fraction + 0.5)) for label, count in counts.items()}
+    train, test = _hold_out(catalog.samples, wanted, f"test {seed}")
+    return Division(_by_class(train, catalog.labels), _by_class(test, catalog.labels))
+
+
+def reserve_validation(division: Division, wanted: Mapping[str, int], seed: int) -> Division:
+    """Moves about `wanted[label]` images of each class from training to validation."""
+    samples = [sample for members in division.train.values() for sample in members]
+    train, validation = _hold_out(samples, wanted, f"validation {seed}")
+    labels = list(division.train)
+    return replace(
+        division, train=_by_class(train, labels), validation=_by_class(validation, labels)
+    )
+
+
+def _keep_given_sides(catalog: Catalog) -> Division:
+    """Test images that are copies of training images, or share their group, are left out."""
+    leaked = {
+        sample
+        for unit in _units(catalog.samples)
+        if any(member.side == "train" for member in unit)
+        for sample in unit
+        if sample.side == "test"
+    }
+    train = (sample for sample in catalog.samples if sample.side == "train")
+    test = (sample for sample in catalog.samples if sample.side == "test" and sample not in leaked)
+    note = (
+        "Left out of the test set, as copies of training images or members of their group: "
+        f"{first_few(sorted(sample.path for sample in leaked))}."
+    )
+    labels = catalog.labels
+    return Division(_by_class(train, labels), _by_class(test, labels), {}, (note,) * bool(leaked))
+
+
+def _hold_out(
+    samples: list[Sample], wanted: Mapping[str, int], purpose: str
+) -> tuple[list[Sample], list[Sample]]:
+    """Holds out whole units, up to `wanted` images a class. Returns (kept, held out)."""
+    units = sorted(_units(samples), key=lambda unit: lot(purpose, min(s.digest for s in unit)))
+    totals = Counter(sample.label for sample in samples)
+    taken: Counter[str] = Counter()
+    held: set[Sample] = set()
+    for unit in units:
+        sizes = Counter(sample.label for sample in unit)
+        if all(taken[label] + size <= wanted.get(label, 0) for label, size in sizes.items()):
+            taken += sizes
+            held.update(unit)
+    # A class whose every group is larger than its share gives up its smallest group.
+    for unit in sorted(units, key=len):
+        sizes = Counter(sample.label for sample in unit)
+        needed = any(wanted.get(label) and not taken[label] for label in sizes)
+        if needed and all(taken[label] + size < totals[label] for label, size in sizes.items()):
+            taken += sizes
+            held.update(unit)
+    return [s for s in samples if s not in held], [s for s in samples if s in held]
+
+
+def _units(samples: list[Sample]) -> list[list[Sample]]:
+    """The sets of images that must stay together: linked by equal content or a shared group."""
+    parent: dict[str, str] = {}
+
+    def root(node: str) -> str:
+        while parent.setdefault(node, node) != node:
+            parent[node] = parent[parent[node]]
+            node = parent[node]
+        return node
+
+    for sample in samples:
+        if sample.group is not None:
+            parent[root(sample.digest)] = root(f"group {sample.group}")
+    units = defaultdict(list)
+    for sample in samples:
+        units[root(sample.digest)].append(sample)
+    return list(units.values())
+
+
+def _by_class(samples: Iterable[Sample], labels: list[str]) -> ByClass:
+    by_class: ByClass = {label: [] for label in labels}
+    for sample in samples:
+        by_class[sample.label].append(sample)
+    return by_class

@@ -1,0 +1,64 @@
+"""The one image reader: a file becomes the square RGB picture that a model sees."""
+
+from pathlib import Path
+
+import numpy as np
+from PIL import Image, ImageOps
+
+from fscil_ray.config.schema import Resize
+
+READER_VERSION = 1  # part of the cache keys: raise it when the same file gives other pixels
+FORMATS = ("JPEG", "PNG", "BMP", "GIF", "TIFF", "WEBP", "AVIF", "PPM", "JPEG2000")
+CENTRE_CROP_SHARE = 224 / 256
+
+
+def read_square(path: Path, size: int, resize: Resize) -> np.ndarray:
+    """Returns (size, size, 3) uint8."""
+    # Naming the formats keeps Pillow from handing a disguised EPS file to Ghostscript.
+    with Image.open(path, formats=[name for name in FORMATS if name in _decoders()]) as stored:
+        if stored.format == "TIFF" and getattr(stored, "n_frames", 1) > 1:
+            raise ValueError("it is a stack of several images; save the one to use on its own")
+        picture = _to_rgb(ImageOps.exif_transpose(stored))
+    width, height = picture.size
+    box = None
+    if resize == "crop":
+        half = min(width, height) * CENTRE_CROP_SHARE / 2
+        box = (width / 2 - half, height / 2 - half, width / 2 + half, height / 2 + half)
+    elif resize == "pad":
+        scale = size / max(width, height)
+        fitted = (max(1, round(width * scale)), max(1, round(height * scale)))
+        return _pad(np.asarray(picture.resize(fitted, Image.Resampling.BILINEAR)), size)
+    return np.asarray(picture.resize((size, size), Image.Resampling.BILINEAR, box))
+
+
+def _decoders() -> set[str]:
+    return set(Image.registered_extensions().values())
+
+
+def _to_rgb(picture: Image.Image) -> Image.Image:
+    if picture.mode.startswith("I") or picture.mode == "F":
+        picture = Image.fromarray(_to_8_bits(np.asarray(picture)))
+    if picture.has_transparency_data:
+        white = Image.new("RGBA", picture.size, "white")
+        picture = Image.alpha_composite(white, picture.convert("RGBA"))
+    return picture.convert("RGB")
+
+
+def _to_8_bits(values: np.ndarray) -> np.ndarray:
+    """Pillow's own conversion would clip deep images to white."""
+    whites = (1, 255, 4095, 65535) if values.dtype.kind == "f" else (255, 4095, 65535)
+    lowest, highest = values.min(), values.max()
+    if not 0 <= lowest <= highest <= whites[-1]:
+        raise ValueError(f"its values run from {lowest} to {highest}; save it with 8 or 16 bits")
+    white = next(white for white in whites if highest <= white)
+    return np.rint(values * (255 / white)).astype(np.uint8)
+
+
+def _pad(pixels: np.ndarray, size: int) -> np.ndarray:
+    """Pads with the border's median colour, so that the background simply continues."""
+    height, width, _ = pixels.shape
+    border = np.concatenate([pixels[0], pixels[-1], pixels[:, 0], pixels[:, -1]])
+    square = np.full((size, size, 3), np.median(border, axis=0), dtype=np.uint8)
+    top, left = (size - height) // 2, (size - width) // 2
+    square[top : top + height, left : left + width] = pixels
+    return square

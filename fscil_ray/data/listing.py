@@ -1,0 +1,150 @@
+"""Lists the labelled image files of a folder of class folders, or of a CSV."""
+
+import csv
+import io
+import os
+import unicodedata
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Literal, NamedTuple
+
+from fscil_ray.errors import UserError, bullets
+
+Side = Literal["train", "test"]
+
+# Includes formats that we cannot decode, so that they are refused rather than overlooked.
+IMAGE_SUFFIXES = frozenset(
+    {".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".bmp", ".gif", ".tif", ".tiff", ".webp", ".avif"}
+    | {".ppm", ".pgm", ".pbm", ".pnm", ".jp2", ".heic", ".heif", ".jxl", ".dng", ".cr2", ".nef"}
+)
+CLUTTER = frozenset({"__macosx", "thumbs.db", "desktop.ini", "@eadir"})
+VALIDATION_NAMES = frozenset({"val", "valid", "validation"})
+COLUMN_NAMES = {
+    "path": ("path", "filepath", "file", "filename", "image_path", "image"),
+    "label": ("label", "class", "species", "category"),
+    "split": ("split",),
+    "group": ("group",),
+}
+
+
+class Entry(NamedTuple):
+    path: str  # relative to the listing's root, with forward slashes
+    label: str
+    side: Side | None = None  # set where the user fixed the train/test division
+    group: str | None = None
+
+
+class Listing(NamedTuple):
+    root: Path
+    entries: list[Entry]
+    unused: list[str]  # files that are not class images
+
+
+def list_images(data: Path) -> Listing:
+    try:
+        if data.is_dir():
+            return _list_folder(data)
+        if data.suffix.lower() in (".csv", ".tsv") and data.exists():
+            return _list_csv(data)
+    except OSError as error:
+        raise UserError(f"Cannot read {error.filename}: {error.strerror}.") from error
+    problem = "is neither a folder nor a .csv file" if data.exists() else "does not exist"
+    raise UserError(f"{data} {problem}. Give a folder of class folders, or a CSV of path,label.")
+
+
+def class_name(text: str) -> str:
+    # macOS stores accents decomposed; one name must be one class on every machine.
+    return unicodedata.normalize("NFC", text.strip())
+
+
+def _visible(folder: Path) -> list[Path]:
+    children = (child for child in folder.iterdir() if not child.name.startswith("."))
+    return sorted(child for child in children if child.name.lower() not in CLUTTER)
+
+
+def _files_below(path: Path, ancestors: frozenset[Path] = frozenset()) -> Iterator[Path]:
+    if not path.is_dir():
+        yield path
+    elif (real := path.resolve()) not in ancestors:  # a link may point back up
+        for child in _visible(path):
+            yield from _files_below(child, ancestors | {real})
+
+
+def _list_folder(root: Path) -> Listing:
+    top = {child.name.lower(): child for child in _visible(root) if child.is_dir()}
+    sides: dict[Side | None, Path] = {None: root}
+    if ("train" in top and top.keys() & ({"test"} | VALIDATION_NAMES)) or top.keys() == {"train"}:
+        sides = {None: top["train"]}
+        if "test" in top:
+            sides = {"train": top["train"], "test": top["test"]}
+
+    entries, unused = [], []
+    for file in _files_below(root):
+        path = file.relative_to(root).as_posix()
+        side = next((side for side in sides if file.is_relative_to(sides[side])), "none")
+        parts = () if side == "none" else file.relative_to(sides[side]).parts
+        if side == "none" or len(parts) < 2 or file.suffix.lower() not in IMAGE_SUFFIXES:
+            unused.append(path)
+        elif os.fsencode(path).decode(errors="replace") != path:
+            raise UserError(f"The name {path!a} is not valid Unicode. Rename the file.")
+        else:
+            entries.append(Entry(path, class_name(parts[0]), side))
+    if not entries:
+        raise UserError(
+            f"{root} has no class folders with images. Lay it out as {root.name}/CLASS/IMAGE.jpg, "
+            "or give a CSV of path,label."
+        )
+    labels = {entry.label for entry in entries}
+    folders = (child for child in _visible(next(iter(sides.values()))) if child.is_dir())
+    unused[:0] = [f"{child.name}/" for child in folders if class_name(child.name) not in labels]
+    return Listing(root, entries, unused)
+
+
+def _list_csv(file: Path) -> Listing:
+    try:
+        text = file.read_text(encoding="utf-8-sig")
+    except UnicodeDecodeError as error:
+        raise UserError(f"{file} is not UTF-8 text. Save it as 'CSV UTF-8'.") from error
+    delimiter = max(",;\t", key=text.lstrip().partition("\n")[0].count)
+    reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True, strict=True)
+    try:
+        rows = [(reader.line_num, row) for row in reader if "".join(row).strip()]
+    except csv.Error as error:
+        raise UserError(f"{file}, line {reader.line_num}: {error}.") from error
+    header = [name.strip().lower() for name in rows[0][1]] if rows else []
+    columns = {
+        column: header.index(found[0])
+        for column, names in COLUMN_NAMES.items()
+        if (found := [name for name in names if name in header])
+    }
+    if not {"path", "label"} <= columns.keys() or len(rows) < 2:
+        raise UserError(
+            f"{file} needs a header with the columns 'path' and 'label', then a row for each "
+            f"image. Its first line has: {', '.join(header) or 'nothing'}."
+        )
+
+    entries: dict[str, Entry] = {}
+    unused, problems = [], []
+    for line, row in rows[1:]:
+        cells = {name: "".join(row[index : index + 1]).strip() for name, index in columns.items()}
+        path = Path(cells["path"].replace("\\", "/")).as_posix()
+        split = cells.get("split", "").lower()
+        side: Side | None = "test" if split == "test" else "train" if split else None
+        entry = Entry(path, class_name(cells["label"]), side, cells.get("group") or None)
+        if "".join(row[len(header) :]).strip():
+            problems.append(f"line {line}: more cells than columns; quote text with '{delimiter}'")
+        elif empty := [name for name in cells if not cells[name] and name != "group"]:
+            problems.append(f"line {line}: the {empty[0]} is empty")
+        elif split in VALIDATION_NAMES:
+            unused.append(path)
+        elif split not in ("", "train", "test"):
+            problems.append(f"line {line}: the split is '{split}'; write train or test")
+        elif not (file.parent / path).is_file():
+            problems.append(f"line {line}: no file {file.parent / path}")
+        elif entries.setdefault(path, entry) != entry:
+            problems.append(f"line {line}: {path} is listed earlier with other values")
+    if problems:
+        raise UserError(f"{file} has rows that cannot be used:{bullets(problems)}")
+    if not any(entry.side == "test" for entry in entries.values()):
+        entries = {path: entry._replace(side=None) for path, entry in entries.items()}
+    return Listing(file.parent, list(entries.values()), unused)

@@ -1,0 +1,93 @@
+"""The pack: every image decoded once into a memory-mapped Arrow file, addressed by digest."""
+
+import os
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from functools import lru_cache
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+from PIL import UnidentifiedImageError
+
+from fscil_ray.cache import Cache, key_of
+from fscil_ray.config.schema import Resize
+from fscil_ray.data.catalog import Catalog, unreadable_images
+from fscil_ray.data.images import FORMATS, READER_VERSION, read_square
+from fscil_ray.files import atomic
+from fscil_ray.progress import SILENT, ProgressBoard
+
+CHUNK_BYTES = 32 * 2**20
+
+
+@dataclass(frozen=True)
+class Pack:
+    path: Path
+    size: int
+    resize: Resize
+
+    @property
+    def recipe(self) -> tuple[int, int, str]:
+        """With an image's digest, this determines its pixels."""
+        return READER_VERSION, self.size, self.resize
+
+    def read(self, digests: Sequence[str]) -> np.ndarray:
+        """Returns (images, size, size, 3) uint8."""
+        pixels = _map_pixels(self.path)
+        return np.stack([pixels[digest] for digest in digests]).reshape(-1, self.size, self.size, 3)
+
+
+@lru_cache(maxsize=4)
+def _map_pixels(path: Path) -> dict[str, np.ndarray]:
+    pixels: dict[str, np.ndarray] = {}
+    for chunk in pa.ipc.open_file(pa.memory_map(str(path))).read_all().to_batches():
+        rows = chunk["pixels"].values.to_numpy().reshape(len(chunk), -1)  # views, not copies
+        pixels.update(zip(chunk["digest"].to_pylist(), rows, strict=True))
+    return pixels
+
+
+def build_pack(
+    catalog: Catalog, size: int, resize: Resize, cache: Cache, board: ProgressBoard = SILENT
+) -> Pack:
+    digests = sorted({sample.digest for sample in catalog.samples})
+    key = key_of(digests, READER_VERSION, size, resize)
+    pack = Pack(cache.folder("packs") / f"{key}.arrow", size, resize)
+    with cache.lock(key):
+        if not pack.path.exists():
+            _decode_into(pack, catalog, digests, board)
+    return pack
+
+
+def _decode_into(pack: Pack, catalog: Catalog, digests: list[str], board: ProgressBoard) -> None:
+    paths = {sample.digest: catalog.root / sample.path for sample in catalog.samples}
+    reasons: dict[str, str] = {}
+    image_bytes = pack.size * pack.size * 3
+
+    def decode(digest: str) -> np.ndarray:
+        try:
+            return read_square(paths[digest], pack.size, pack.resize).ravel()
+        except UnidentifiedImageError:
+            reasons[digest] = f"not an image in any of the formats {', '.join(FORMATS)}"
+        except Exception as error:  # Pillow's decoders raise many kinds on damaged files
+            reasons[digest] = str(error)
+        return np.zeros(image_bytes, np.uint8)
+
+    schema = pa.schema({"digest": pa.string(), "pixels": pa.list_(pa.uint8(), image_bytes)})
+    chunk_rows = max(1, min(1024, CHUNK_BYTES // image_bytes))
+    with (
+        atomic(pack.path) as draft,
+        pa.ipc.new_file(str(draft), schema) as writer,
+        ThreadPoolExecutor(os.cpu_count()) as threads,
+        board.task("Decoding images", len(digests)) as advance,
+    ):
+        for start in range(0, len(digests), chunk_rows):
+            chunk = digests[start : start + chunk_rows]
+            values = np.concatenate(list(threads.map(decode, chunk)))
+            pixels = pa.FixedSizeListArray.from_arrays(values, image_bytes)
+            writer.write_batch(pa.record_batch([chunk, pixels], schema=schema))
+            advance(len(chunk))
+        if reasons:
+            failed = (sample for sample in catalog.samples if sample.digest in reasons)
+            problems = [f"{sample.path}: {reasons[sample.digest]}" for sample in failed]
+            raise unreadable_images(catalog.root, problems)

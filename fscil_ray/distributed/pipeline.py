@@ -1,0 +1,67 @@
+"""Takes jobs through training, embedding and sessions on the cluster."""
+
+from itertools import cycle
+from typing import Any
+
+import ray
+
+from fscil_ray.data.split import Role
+from fscil_ray.distributed.placement import Placement
+from fscil_ray.errors import describe
+from fscil_ray.experiment.base_model import train_base_model
+from fscil_ray.experiment.embeddings import embed, unembedded
+from fscil_ray.experiment.job import Job
+from fscil_ray.experiment.sessions import Outcome
+from fscil_ray.progress import ProgressBoard
+from fscil_ray.training.worker import Worker
+
+
+def run_jobs(
+    jobs: list[Job], role: Role, placement: Placement, stores: list[Any], board: ProgressBoard
+) -> list[Outcome | str]:
+    """For each job, its outcome or the reason why it failed."""
+    failures = {}
+    if any(job.needs_training for job in jobs):
+        from fscil_ray.distributed.train import train_models  # Ray Train is slow to import
+
+        failures = train_models(jobs, placement, board)
+
+    embed_task = ray.remote(
+        num_cpus=placement.threads,
+        num_gpus=int(placement.gpu),
+        max_calls=0,  # keeps a GPU process for the next model
+        scheduling_strategy="DEFAULT",  # outside a calling trial's own reservation
+    )(_embed)
+    embedding = {
+        index: embed_task.remote(job, role, placement, board)
+        for index, job in enumerate(jobs)
+        if not job.needs_training and unembedded(job, role)
+    }
+    calls: list[Any] = []
+    for (index, job), store in zip(enumerate(jobs), cycle(stores)):
+        if job.needs_training:
+            calls.append(failures[job.label])
+        else:
+            calls.append(_result(embedding.get(index)) or store.run_sessions.remote(job, role))
+    return [_result(call) for call in calls]
+
+
+def run_job_here(
+    job: Job, role: Role, placement: Placement, store: Any, board: ProgressBoard
+) -> Outcome | str:
+    """For a process that holds a device itself, and so saves the seconds that a `fit()` costs."""
+    device = placement.take_device()
+    train_base_model(job, Worker(device), board)
+    embed(job, role, device, board)
+    return _result(store.run_sessions.remote(job, role))
+
+
+def _embed(job: Job, role: Role, placement: Placement, board: ProgressBoard) -> None:
+    embed(job, role, placement.take_device(), board)
+
+
+def _result(call: Any) -> Any:
+    try:
+        return ray.get(call) if isinstance(call, ray.ObjectRef) else call
+    except ray.exceptions.RayError as error:
+        return describe(getattr(error, "cause", None) or error)

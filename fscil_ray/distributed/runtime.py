@@ -1,0 +1,145 @@
+"""Starts a private, loopback-only Ray on this machine, or joins a cluster."""
+
+import logging
+import os
+import secrets
+import socket
+import tempfile
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
+from unittest import mock
+from urllib.parse import urlsplit
+
+import psutil
+import ray
+import torch
+from ray._private import ray_constants
+from ray._private.utils import get_num_cpus
+
+from fscil_ray.errors import UserError
+
+CONNECT_SECONDS = 10
+OBJECT_STORE_BYTES = 256 * 2**20  # images and embeddings travel through the cache instead
+
+QUIET = {
+    "RAY_USAGE_STATS_ENABLED": "0",
+    "RAY_USAGE_STATS_REPORT_URL": "disabled",
+    "RAY_TRAIN_ENABLE_PREEMPTION_WATCHER": "0",
+    "RAY_TRAIN_HEALTH_CHECK_INTERVAL_S": "0.2",
+    "RAY_TRAIN_METRICS_ENABLED": "0",
+    "TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1",
+    "TUNE_DISABLE_SIGINT_HANDLER": "1",
+}
+LOCAL = {
+    "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # makes the node's address loopback, on Linux too
+    "RAY_AUTH_MODE": "token",
+    "RAY_AUTH_TOKEN": secrets.token_hex(32),  # Ray reads it once a process
+    "RAY_DISABLE_DOCKER_CPU_WARNING": "1",
+}
+
+
+@contextmanager
+def ray_runtime(address: str | None = None) -> Iterator[None]:
+    """A Ray that the calling program has already started is used, and left running."""
+    with ExitStack() as stack:
+        stack.enter_context(mock.patch.dict(os.environ, QUIET))
+        if not ray.is_initialized():
+            # Under `uv run`, Ray would upload the current folder and build an environment in it.
+            stack.enter_context(
+                mock.patch.object(ray_constants, "RAY_ENABLE_UV_RUN_RUNTIME_ENV", False)
+            )
+            stack.enter_context(_local() if address is None else _joined(address))
+        yield
+
+
+@contextmanager
+def local_environment() -> Iterator[Path]:
+    """The settings under which a Ray node stays on loopback. Yields a home to start it from.
+
+    Ray asks the cloud metadata addresses where it is running, unless the home of the starting
+    process holds a bootstrap config. No setting turns that off.
+    """
+    # Ray's socket paths must fit in 107 bytes, which a long TMPDIR would not leave room for.
+    parent = None if len(os.fsencode(tempfile.gettempdir())) <= 24 else "/tmp"
+    with (
+        tempfile.TemporaryDirectory(prefix="fr", dir=parent, ignore_cleanup_errors=True) as home,
+        mock.patch.dict(os.environ, LOCAL),
+        mock.patch.object(ray_constants, "ENABLE_RAY_CLUSTER", False),  # read when Ray is imported
+    ):
+        Path(home, "ray_bootstrap_config.yaml").write_text("{}")
+        yield Path(home)
+
+
+@contextmanager
+def _local() -> Iterator[None]:
+    worker_environment = {"HOME": str(Path.home())}
+    with local_environment() as home:
+        try:
+            with mock.patch.dict(os.environ, HOME=str(home)):
+                ray.init(
+                    address="local",
+                    num_cpus=granted_cpus(),
+                    num_gpus=torch.cuda.device_count(),
+                    include_dashboard=False,
+                    object_store_memory=OBJECT_STORE_BYTES,
+                    runtime_env={"env_vars": worker_environment},
+                    logging_level=logging.CRITICAL,
+                    log_to_driver=False,
+                    _temp_dir=str(home),
+                )
+            yield
+        finally:
+            started = _processes_of(home)
+            ray.shutdown()
+            for process in started:  # agents and workers would linger for up to a minute
+                with suppress(psutil.NoSuchProcess):
+                    process.kill()
+            psutil.wait_procs([p for p in started if _is_running(p)], timeout=1)
+
+
+@contextmanager
+def _joined(address: str) -> Iterator[None]:
+    try:
+        if address != "auto":  # Ray itself would retry a wrong address for many minutes
+            parts = urlsplit(f"//{address}")
+            if "://" in address or not parts.hostname or not parts.port:
+                raise ValueError("write HOST:PORT, or auto")
+            socket.create_connection((parts.hostname, parts.port), CONNECT_SECONDS).close()
+        ray.init(
+            address,
+            runtime_env={"env_vars": QUIET},
+            logging_level=logging.CRITICAL,
+            log_to_driver=False,
+        )
+    except (OSError, ValueError, ray.exceptions.AuthenticationError) as error:
+        raise UserError(
+            f"Cannot join a Ray cluster at {address}: {error}. "
+            "Leave out --address to run on this machine."
+        ) from error
+    try:
+        yield
+    finally:
+        ray.shutdown()
+
+
+def granted_cpus() -> int:
+    """Ray knows a container's quota, but not the cores that SLURM or taskset allow."""
+    cpus = max(1, get_num_cpus())
+    return min(cpus, len(os.sched_getaffinity(0))) if hasattr(os, "sched_getaffinity") else cpus
+
+
+def _processes_of(home: Path) -> list[psutil.Process]:
+    """Our children that were started for the Ray in `home`, and their descendants."""
+    found = []
+    for child in psutil.Process().children():
+        with suppress(psutil.Error):
+            if any(str(home) in argument for argument in child.cmdline()):
+                found += [child, *child.children(recursive=True)]
+    return found
+
+
+def _is_running(process: psutil.Process) -> bool:
+    with suppress(psutil.NoSuchProcess):
+        return process.status() != psutil.STATUS_ZOMBIE
+    return False

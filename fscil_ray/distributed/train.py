@@ -1,0 +1,78 @@
+"""Base training on Ray Train: one `fit()` for each group of workers, shared by its models."""
+
+import uuid
+from multiprocessing.pool import ThreadPool
+from typing import Any
+
+import ray.train
+import torch
+from ray.train.torch import TorchConfig, TorchTrainer, get_device
+
+from fscil_ray.distributed.placement import Placement
+from fscil_ray.distributed.rendezvous import LoopbackConfig
+from fscil_ray.errors import JobError, describe
+from fscil_ray.experiment.base_model import train_base_model
+from fscil_ray.experiment.job import Job
+from fscil_ray.progress import ProgressBoard
+from fscil_ray.training.worker import Worker
+
+RESTARTS = 2
+
+Failures = dict[str, str]  # the reason, by job label
+
+
+def train_models(jobs: list[Job], placement: Placement, board: ProgressBoard) -> Failures:
+    """Trains the models that the cache lacks. One that fails, fails alone."""
+    pending = [job for job in jobs if job.needs_training]
+    shares = [pending[group :: placement.groups] for group in range(placement.groups)]
+    if not (shares := [share for share in shares if share]):
+        return {}
+    # Off the main thread, fit() also leaves Ctrl-C to us. This pool's threads don't delay an exit.
+    with ThreadPool(len(shares)) as threads:
+        failures = threads.map(lambda share: _fit(share, placement, board), shares)
+    return {label: reason for group in failures for label, reason in group.items()}
+
+
+def _fit(jobs: list[Job], placement: Placement, board: ProgressBoard) -> Failures:
+    backend = "nccl" if placement.gpu else "gloo"
+    trainer = TorchTrainer(
+        _train_on_worker,
+        train_loop_config={"jobs": jobs, "placement": placement, "board": board},
+        torch_config=LoopbackConfig(backend=backend, folder=str(placement.scratch))
+        if placement.one_node
+        else TorchConfig(backend=backend),
+        scaling_config=ray.train.ScalingConfig(
+            num_workers=placement.workers,
+            use_gpu=placement.gpu,
+            resources_per_worker=placement.worker_resources,
+        ),
+        run_config=ray.train.RunConfig(
+            name=uuid.uuid4().hex,  # resuming is left to our own checkpoints
+            storage_path=str(placement.scratch),
+            failure_config=ray.train.FailureConfig(max_failures=RESTARTS),
+        ),
+    )
+    try:
+        return trainer.fit().return_value
+    except ray.train.TrainingFailedError as error:
+        if len(jobs) == 1:
+            causes = list(getattr(error, "worker_failures", {}).values()) or [error]
+            return {jobs[0].label: describe(causes[0])}
+    # Some model brings its workers down. Apart, the others can finish.
+    alone = (_fit([job], placement, board) for job in jobs if job.needs_training)
+    return {label: reason for failures in alone for label, reason in failures.items()}
+
+
+def _train_on_worker(config: dict[str, Any]) -> Failures:
+    context, placement = ray.train.get_context(), config["placement"]
+    device = placement.take_device()
+    if placement.gpu:  # Train shows each worker all the GPUs of its group on that node
+        torch.cuda.set_device(device := get_device())
+    worker = Worker(device, context.get_world_rank(), context.get_world_size())
+    failures = {}
+    for job in config["jobs"]:
+        try:
+            train_base_model(job, worker, config["board"])
+        except JobError as error:  # raised on every worker at once, so the group can go on
+            failures[job.label] = describe(error)
+    return failures

@@ -1,0 +1,1 @@
+"""Incremental sessions on embeddings, and their metrics."""

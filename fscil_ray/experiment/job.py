@@ -1,0 +1,71 @@
+"""A job: one method and seed, with everything needed to train, embed and score it."""
+
+from dataclasses import asdict, dataclass
+from functools import cached_property
+from pathlib import Path
+
+from fscil_ray.backbones.backbone import BackboneSpec
+from fscil_ray.cache import Cache, key_of
+from fscil_ray.config.schema import Precision
+from fscil_ray.data.pack import Pack
+from fscil_ray.data.split import LabelledImages, Role, Split
+from fscil_ray.methods.method import Method
+from fscil_ray.training.objective import Recipe
+
+
+@dataclass(frozen=True)
+class Job:
+    method: Method
+    backbone: BackboneSpec
+    recipe: Recipe | None
+    split: Split
+    draws: int
+    workers: int
+    precision: Precision
+    pack: Pack
+    cache: Cache
+
+    @property
+    def seed(self) -> int:
+        return self.split.seed
+
+    @property
+    def label(self) -> str:
+        return f"{self.method.name}, seed {self.seed}"
+
+    @cached_property
+    def base_images(self) -> LabelledImages:
+        return self.split.support(0)
+
+    def supports(self, draw: int) -> list[LabelledImages]:
+        later = range(1, len(self.split.protocol.sessions))
+        return [self.base_images, *(self.split.support(session, draw) for session in later)]
+
+    def digests(self, role: Role) -> list[str]:
+        """Each image that the sessions need, once, in an order that ignores the queries' labels."""
+        supports = (images for draw in range(self.draws) for images in self.supports(draw))
+        needed = {digest for images in supports for digest in images.digests}
+        return sorted(needed.union(self.split.queries(role).digests))
+
+    @cached_property
+    def model_key(self) -> str:
+        """Covers all that the base model and its embeddings depend on, and nothing else."""
+        method = self.method
+        settings = method.model_dump(exclude=method.head_settings)
+        inputs = [method.name, method.version, settings, self.backbone.identity]
+        inputs += [self.pack.recipe, self.precision]
+        if self.recipe or not self.backbone.weights:
+            inputs.append(self.seed)
+        if self.recipe:
+            # Batch norm sees one worker's share, so the count of workers changes the weights.
+            images = self.base_images
+            inputs += [asdict(self.recipe), self.workers, images.digests, images.labels]
+        return key_of(*inputs)
+
+    @property
+    def model_path(self) -> Path:
+        return self.cache.root / "models" / f"{self.model_key}.safetensors"
+
+    @property
+    def needs_training(self) -> bool:
+        return self.recipe is not None and not self.model_path.exists()

@@ -1,0 +1,1 @@
+"""Heads: plain torch objects that add classes and score embeddings."""

@@ -1,0 +1,90 @@
+"""FGDE: Tan et al., Frontiers in Plant Science 17, 2026, doi:10.3389/fpls.2026.1730047.
+
+`savc`, with a colour transform, with each DCT band fused into the feature map and aligned with
+the class's prototype, and with a session update against stored base features.
+"""
+
+from typing import Annotated, ClassVar, Literal, Self
+
+from pydantic import Field
+from torch import Tensor
+
+from fscil_ray.backbones.backbone import Backbone
+from fscil_ray.config.schema import Count, Positive, Weight, Whole
+from fscil_ray.errors import UserError
+from fscil_ray.heads.bank import BankHead
+from fscil_ray.heads.prototypes import PrototypeHead
+from fscil_ray.methods.method import Circumstances
+from fscil_ray.methods.savc import Savc, SavcObjective, Transforms
+from fscil_ray.training.objective import Objective, Recipe, Task
+from fscil_ray.views.bands import BandSplit
+from fscil_ray.views.transform_sets import NAMED_SETS
+
+UPDATE_STEPS = 10
+
+
+class Fgde(Savc):
+    name: ClassVar[str] = "fgde"
+    recipe: ClassVar[Recipe] = Recipe(100, 64, 0.002, decay_at=(0.6, 0.8))
+    head_settings: ClassVar[set[str]] = {"update_steps", "update_lr", "bank_size"}
+    crop_share: ClassVar[float] = 128 / 224
+
+    transforms: Transforms = NAMED_SETS["fgde"]
+    tau: Annotated[Weight, Field(le=2)] = 0.25
+    fusion: Literal["product", "sum"] = "product"
+    low_weight: Weight = 0.1
+    high_weight: Weight = 0.1
+    update_steps: Annotated[Whole, Field(ge=0)] | None = None
+    update_lr: Positive = 0.01
+    bank_size: Count = 8192
+
+    def adapted(self, circumstances: Circumstances) -> Self:
+        steps = self.update_steps
+        if steps is None:
+            steps = UPDATE_STEPS if circumstances.replay else 0
+        if steps and not circumstances.replay:
+            raise UserError(
+                f"method.update_steps={steps} replays base features, which this protocol forbids. "
+                "This fits: --set method.update_steps=0, or --set protocol.replay=true"
+            )
+        return super().adapted(circumstances).model_copy(update={"update_steps": steps})
+
+    def describe(self) -> str:
+        return f"{super().describe()}; tau {self.tau:.3g}; {self.update_steps} update steps"
+
+    def objective(self, backbone: Backbone, task: Task) -> Objective:
+        return FgdeObjective(backbone, self, task)
+
+    def head(self) -> PrototypeHead:
+        if not self.update_steps:
+            return PrototypeHead()
+        return BankHead(
+            steps=self.update_steps, lr=self.update_lr, bank_size=self.bank_size, scale=self.scale
+        )
+
+
+class FgdeObjective(SavcObjective):
+    method: Fgde
+
+    def __init__(self, backbone: Backbone, method: Fgde, task: Task) -> None:
+        super().__init__(backbone, method, task)
+        self.split_bands = BandSplit(backbone.spec.image_size, method.tau)
+
+    def supervise(self, views: Tensor, labels: Tensor) -> dict[str, Tensor]:
+        backbone, method = self.backbone, self.method
+        normalised = backbone.normalise(views)
+        maps = backbone.feature_maps(normalised)
+        terms = self.classify(backbone.pool(maps), labels)
+        low, high = self.split_bands(normalised)
+        for name, band, weight in (
+            ("low", low, method.low_weight),
+            ("high", high, method.high_weight),
+        ):
+            if not weight:
+                continue
+            with backbone.unrecorded():
+                band_maps = backbone.feature_maps(band)
+                fused = maps + (maps * band_maps if method.fusion == "product" else band_maps)
+                alignment = self.classify(backbone.pool(fused), labels)["loss"]
+            terms |= {"loss": terms["loss"] + weight * alignment, name: alignment.detach()}
+        return terms

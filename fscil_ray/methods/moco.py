@@ -1,0 +1,71 @@
+"""Supervised momentum contrast: a key encoder, and queues of keys and their labels."""
+
+from copy import deepcopy
+
+import torch
+from torch import Tensor, nn
+from torch.nn.functional import normalize, softplus
+
+from fscil_ray.backbones.backbone import Backbone
+
+PROJECTION_WIDTH = 128
+EMPTY = -1
+EXCLUDED = -1e4  # a logit that vanishes from a sum; minus infinity would give NaN gradients
+
+
+class Encoder(nn.Module):
+    def __init__(self, backbone: Backbone) -> None:
+        super().__init__()
+        width = backbone.spec.width
+        self.backbone = backbone
+        self.projector = nn.Sequential(
+            nn.Linear(width, width), nn.ReLU(), nn.Linear(width, PROJECTION_WIDTH)
+        )
+
+    def forward(self, views: Tensor) -> Tensor:
+        with self.backbone.unrecorded():
+            return normalize(self.projector(self.backbone(views)), dim=-1)
+
+
+class SupervisedMoco(nn.Module):
+    queue: Tensor
+    queue_labels: Tensor
+
+    def __init__(self, backbone: Backbone, length: int, momentum: float, temperature: float):
+        super().__init__()
+        self.momentum, self.temperature = momentum, temperature
+        self.query_encoder = Encoder(backbone)
+        self.key_encoder = deepcopy(self.query_encoder).requires_grad_(False)
+        self.register_buffer("queue", torch.zeros(length, PROJECTION_WIDTH))
+        self.register_buffer("queue_labels", torch.full((length,), EMPTY))
+
+    @torch.no_grad()
+    def keys(self, views: Tensor) -> Tensor:
+        """Moves the key encoder towards the query encoder, then encodes. Once a step."""
+        followers: list[Tensor] = list(self.key_encoder.parameters())
+        torch._foreach_lerp_(followers, list(self.query_encoder.parameters()), 1 - self.momentum)
+        return self.key_encoder(views)
+
+    def loss(self, queries: Tensor, keys: Tensor, labels: Tensor) -> Tensor:
+        """The mean over each query's positives p of log(1 + sum over negatives j of e^(l_j - l_p)).
+
+        queries: (images, views, N, 128); keys: (images, 1, N, 128); labels: (images, 1, N).
+        """
+        queries = queries / self.temperature
+        own = (queries * keys).sum(-1, keepdim=True)
+        queued = queries @ self.queue.clone().T  # the queue moves on before the backward pass
+        positive = labels[..., None] == self.queue_labels
+        not_negative = positive | (self.queue_labels == EMPTY)
+        negatives = queued.masked_fill(not_negative, EXCLUDED).logsumexp(-1, keepdim=True)
+        total = softplus(negatives - own)[..., 0] + (softplus(negatives - queued) * positive).sum(
+            -1
+        )
+        return (total / (1 + positive.sum(-1))).mean()
+
+    def enqueue(self, keys: Tensor, labels: Tensor) -> None:
+        """The newest go to the front, and the oldest fall off the end."""
+        for queue, new in (
+            (self.queue, keys.flatten(0, -2)),
+            (self.queue_labels, labels.flatten()),
+        ):
+            queue.copy_(torch.cat([new, queue])[: len(queue)])

@@ -1,0 +1,106 @@
+"""SAVC: Song et al., "Learning with Fantasy", CVPR 2023.
+
+`cosine`, with each fixed transform of a class as a virtual class of its own, and supervised MoCo
+on whole views and local crops.
+"""
+
+from typing import Annotated, Any, ClassVar, Self
+
+from pydantic import AfterValidator, Field
+from torch import Tensor
+
+from fscil_ray.backbones.backbone import Backbone
+from fscil_ray.config.schema import Count, Fraction, Pixels, Positive, Weight
+from fscil_ray.methods.cosine import Cosine, CosineObjective
+from fscil_ray.methods.method import Circumstances
+from fscil_ray.methods.moco import SupervisedMoco
+from fscil_ray.training.objective import Batch, Objective, Task
+from fscil_ray.views.colour import random_colours
+from fscil_ray.views.crops import global_boxes, local_boxes, random_views
+from fscil_ray.views.transform_sets import (
+    NAMED_SETS,
+    apply_transforms,
+    check_transforms,
+    for_grey_images,
+    virtual_labels,
+)
+
+CONTRASTIVE_LEAST_AREA = 0.2
+SHORT_TRAINING_STEPS = 2000
+
+Transforms = Annotated[str | list[str], AfterValidator(check_transforms)]
+
+
+class Savc(Cosine):
+    name: ClassVar[str] = "savc"
+    crop_share: ClassVar[float] = 96 / 224  # of the image size, where crop_size is left open
+
+    transforms: Transforms = NAMED_SETS["rotate2"]
+    crop_size: Pixels | None = None
+    local_crops: Annotated[Count, Field(le=64)] = 4
+    global_weight: Weight = 0.2
+    local_weight: Weight = 0.8
+    temperature: Positive = 0.07
+    queue_size: Count = 8192
+    key_momentum: Fraction | None = None
+
+    def adapted(self, circumstances: Circumstances) -> Self:
+        crop_size = self.crop_size or max(8, round(self.crop_share * circumstances.image_size))
+        filled: dict[str, Any] = {"crop_size": crop_size}
+        if circumstances.grey:
+            filled["transforms"] = for_grey_images(self.transforms)
+        return self.model_copy(update=filled)
+
+    def crop_sizes(self) -> list[int]:
+        return [self.crop_size] if self.crop_size else []
+
+    def describe(self) -> str:
+        return f"transforms {', '.join(self.transforms)}; {self.crop_size}-pixel crops"
+
+    def objective(self, backbone: Backbone, task: Task) -> Objective:
+        return SavcObjective(backbone, self, task)
+
+    def embed(self, backbone: Backbone, images: Tensor) -> Tensor:
+        return backbone(apply_transforms(images, self.transforms))
+
+
+class SavcObjective(CosineObjective):
+    def __init__(self, backbone: Backbone, method: Savc, task: Task) -> None:
+        count = len(method.transforms)
+        super().__init__(backbone, method, task.classes * count)
+        self.method = method
+        # A queue longer than the data would hold stale keys of the same images, and a slow key
+        # encoder would hardly move in a short training.
+        length = max(min(method.queue_size, count * task.images), count * task.batch_size)
+        momentum = method.key_momentum or (0.99 if task.steps < SHORT_TRAINING_STEPS else 0.999)
+        self.moco = SupervisedMoco(backbone, length, momentum, method.temperature)
+
+    def forward(self, batch: Batch) -> dict[str, Tensor]:
+        method = self.method
+        labels = virtual_labels(batch.labels, len(method.transforms))
+        views = apply_transforms(self.classification_view(batch), method.transforms)
+        terms = self.supervise(views.flatten(0, 1), labels.flatten())
+        whole, local = self.contrast(batch, labels[:, None])
+        loss = terms["loss"] + method.global_weight * whole + method.local_weight * local
+        return terms | {"loss": loss, "global": whole.detach(), "local": local.detach()}
+
+    def supervise(self, views: Tensor, labels: Tensor) -> dict[str, Tensor]:
+        return self.classify(self.backbone(views), labels)
+
+    def contrast(self, batch: Batch, labels: Tensor) -> tuple[Tensor, Tensor]:
+        """The losses of the query view and of the local crops."""
+        size = batch.images.shape[-1]
+        query_box, key_box = (global_boxes(batch.uniform, CONTRASTIVE_LEAST_AREA) for _ in range(2))
+        crop_boxes = local_boxes(batch.uniform, self.method.local_crops, key_box)
+
+        def views(boxes: Tensor, size: int) -> Tensor:  # (images, boxes, N, 3, size, size)
+            crops = random_views(batch.images, boxes, size, batch.uniform)
+            return apply_transforms(random_colours(crops, batch.uniform), self.method.transforms)
+
+        keys = self.moco.keys(views(key_box, size))
+        whole, local = (
+            self.moco.loss(self.moco.query_encoder(views(boxes, side)), keys, labels)
+            for boxes, side in ((query_box, size), (crop_boxes, self.method.crop_size or size))
+        )
+        self.moco.enqueue(batch.gather(keys), batch.gather(labels))
+        return whole, local

@@ -1,0 +1,1 @@
+"""The folders that users keep. Reading them needs neither torch nor Ray."""

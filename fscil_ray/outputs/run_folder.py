@@ -1,0 +1,53 @@
+"""A run's folder: its tables, and how to read them."""
+
+from dataclasses import dataclass
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+
+from fscil_ray.outputs.folder import read_manifest, read_table
+
+TEXT, WHOLE, REAL = pa.string(), pa.int64(), pa.float64()
+DRAW = {"method": TEXT, "backbone": TEXT, "seed": WHOLE, "draw": WHOLE}
+SESSION_METRICS = dict.fromkeys(
+    ("accuracy", "class_mean_accuracy", "base_accuracy", "novel_accuracy", "hm_base_novel"), REAL
+)
+OVERALL_METRICS = dict.fromkeys(("average_accuracy", "performance_drop", "hm_sessions"), REAL)
+IMAGE = {"path": TEXT, "label": TEXT}
+SCHEMAS = {
+    "results": pa.schema(DRAW | {"session": WHOLE, "classes": WHOLE} | SESSION_METRICS),
+    "summary": pa.schema(DRAW | SESSION_METRICS | OVERALL_METRICS | {"seconds": REAL}),
+    "predictions": pa.schema(DRAW | IMAGE | {"predicted": TEXT}),
+    "split": pa.schema({"seed": WHOLE, "draw": WHOLE} | IMAGE | {"session": WHOLE, "role": TEXT}),
+    "training": pa.schema(
+        {"method": TEXT, "seed": WHOLE, "epoch": WHOLE, "term": TEXT, "value": REAL}
+    ),
+}
+
+
+@dataclass(frozen=True)
+class Run:
+    """Each table is read from its Parquet file when asked for."""
+
+    folder: Path
+    manifest: dict[str, Any]
+
+    @property
+    def results(self) -> pa.Table:
+        """A row for each method, seed, draw and session."""
+        return self.table("results")
+
+    @property
+    def summary(self) -> pa.Table:
+        """A row for each method, seed and draw."""
+        return self.table("summary")
+
+    def table(self, name: str) -> pa.Table:
+        return read_table(self.folder / f"{name}.parquet")
+
+
+def open_run(folder: str | PathLike[str]) -> Run:
+    path = Path(folder).expanduser().resolve()
+    return Run(path, read_manifest(path, "run"))

@@ -1,0 +1,1 @@
+"""What users read: results on stdout, progress and messages on stderr."""

@@ -1,0 +1,59 @@
+"""A run's session table for each method, and its summary."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from typing import Any
+
+from rich.console import RenderableType
+
+from fscil_ray.outputs.run_folder import Run
+from fscil_ray.report.tables import spread, table
+
+SESSION_COLUMNS = {
+    "accuracy": "accuracy",
+    "class_mean_accuracy": "class mean",
+    "base_accuracy": "base",
+    "novel_accuracy": "new",
+    "hm_base_novel": "HM base/new",
+}
+SUMMARY_ROWS = {
+    "accuracy": "last session",
+    "average_accuracy": "AA",
+    "performance_drop": "PD",
+    "hm_sessions": "HM sessions",
+    "hm_base_novel": "HM base/new",
+}
+
+Rows = list[dict[str, Any]]
+
+
+def run_tables(run: Run) -> Iterator[RenderableType]:
+    # A seed's draws share session 0, and would give it a deviation that is too small.
+    results = [row for row in run.results.to_pylist() if row["session"] or not row["draw"]]
+    for (method, backbone), rows in _grouped(results, "method", "backbone").items():
+        yield table(
+            f"{method} on {backbone}: test accuracy (%) after each session",
+            ["session", "classes", *SESSION_COLUMNS.values()],
+            (
+                [*key, *(spread(row[column] for row in draws) for column in SESSION_COLUMNS)]
+                for key, draws in _grouped(rows, "session", "classes").items()
+            ),
+        )
+    identity = run.manifest["identity"]
+    summaries = _grouped(run.summary.to_pylist(), "method", "backbone")
+    yield table(
+        f"{identity['backbone']}: mean ± deviation over "
+        f"{identity['seeds']} seed(s) x {identity['draws']} draw(s)",
+        ["method", "n", *SUMMARY_ROWS.values()],
+        (
+            [method, len(rows), *(spread(row[column] for row in rows) for column in SUMMARY_ROWS)]
+            for (method, _), rows in summaries.items()
+        ),
+    )
+
+
+def _grouped(rows: Rows, *columns: str) -> dict[tuple, Rows]:
+    groups = defaultdict(list)
+    for row in rows:
+        groups[tuple(row[column] for column in columns)].append(row)
+    return groups

@@ -1,0 +1,1 @@
+"""What a sweep searches, and how its trials are proposed and compared."""

@@ -1,0 +1,44 @@
+"""The validation images that rank a sweep's trials, taken from the training side."""
+
+import math
+from dataclasses import replace
+
+from fscil_ray.config.schema import ProtocolSettings
+from fscil_ray.data.catalog import first_few
+from fscil_ray.data.division import Division, reserve_validation
+from fscil_ray.data.protocol import Protocol
+from fscil_ray.errors import UserError
+
+
+def with_validation(division: Division, protocol: Protocol, settings: ProtocolSettings) -> Division:
+    """`protocol` is the most demanding of the sweep. The notes say what validation cost."""
+    base = protocol.classes[: protocol.base_classes]
+    wanted = {}
+    for label in protocol.classes:
+        size = len(division.train[label])
+        share = math.ceil(size * settings.validation_fraction - 1e-9)
+        spare = size - protocol.base_samples
+        if label in base and 2 * spare >= share:  # a smaller share keeps the base set whole
+            share = min(share, spare)
+        wanted[label] = max(0, min(share, size - protocol.shots))
+    reserved = reserve_validation(division, wanted, settings.seed)
+    # A group may be larger than the share, and so eat into the shots.
+    if starved := [c for c in wanted if wanted[c] and len(reserved.train[c]) < protocol.shots]:
+        reserved = reserve_validation(division, wanted | dict.fromkeys(starved, 0), settings.seed)
+
+    unscored = [label for label in protocol.classes if not reserved.validation[label]]
+    if len(unscored) == len(protocol.classes):
+        raise UserError(
+            "No class has a training image to spare for validation, so trials cannot be ranked. "
+            f"Add images, or lower protocol.shots from {protocol.shots}."
+        )
+    notes = list(division.notes)
+    if short := [label for label in base if len(reserved.train[label]) < protocol.base_samples]:
+        counts = [f"{label} ({len(reserved.train[label])})" for label in short]
+        notes.append(
+            f"To spare validation images, trials train on fewer than {protocol.base_samples} "
+            f"images of these base classes: {first_few(counts)}."
+        )
+    if unscored:
+        notes.append(f"Left out of validation, with no image to spare: {first_few(unscored)}.")
+    return replace(reserved, notes=tuple(notes))

@@ -1,0 +1,50 @@
+"""`demo`: the main job in small, on generated images and with no download."""
+
+from pathlib import Path
+
+from fscil_ray.cache import Cache
+from fscil_ray.data.generated import GENERATOR_VERSION, generate_microorganisms
+from fscil_ray.distributed.runtime import granted_cpus, ray_runtime
+from fscil_ray.report.live import stderr_console
+from fscil_ray.report.run_tables import run_tables
+from fscil_ray.report.sweep_tables import sweep_tables
+from fscil_ray.report.tables import show
+from fscil_ray.workflows.run import run
+from fscil_ray.workflows.sweep import sweep
+
+CLASSES, IMAGES_PER_CLASS = 8, 40
+SPACE = {
+    "trials": 4,
+    "config": {
+        "method": "fgde",
+        "method.local_crops": 2,
+        "method.least_area": 0.5,
+        "pretrained": False,
+        "device": "cpu",
+        "image_size": 24,
+        "protocol": {"base_samples": 16, "ways": 2, "shots": 3},
+        "train": {"epochs": 4, "batch_size": 16, "lr": 0.02},
+    },
+    "search": {
+        "method.crop_size": [12, 16],
+        "method.tau": {"low": 0.06, "high": 0.5, "log": True},
+        "protocol.base_classes": [4, 6],
+        "backbone": ["resnet20", "resnet10t"],
+    },
+}
+
+
+def demo(out: Path) -> None:
+    """Sweeps, then retrains the winner on two Ray Train workers, and prints both results."""
+    say = stderr_console().print
+    images = Cache.open().root / f"generated-microorganisms-{GENERATOR_VERSION}"
+    generate_microorganisms(images, CLASSES, IMAGES_PER_CLASS)
+    say(f"The images are generated drawings, not real microorganisms: {images}")
+    with ray_runtime():
+        say("\nStep 1 of 2: search FGDE's settings with Ray Tune.", style="bold")
+        result = sweep(SPACE, images, out / "sweep")
+        show(sweep_tables(result))
+        say("\nStep 2 of 2: retrain the winner with Ray Train.", style="bold")
+        workers = min(2, granted_cpus())
+        show(run_tables(run(images, out / "winner", config=result.best_config, workers=workers)))
+        show(["These figures are from generated images, and say nothing about real ones."])
