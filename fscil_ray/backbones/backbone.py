@@ -68,6 +68,10 @@ def uses_bf16(precision: Precision, device: torch.device) -> bool:
     return torch.cpu._is_avx512_bf16_supported()
 
 
+def batch_norms(model: nn.Module) -> list[Any]:
+    return [module for module in model.modules() if getattr(module, "track_running_stats", False)]
+
+
 def to_unit_range(pixels: Tensor) -> Tensor:
     """A pack's (images, H, W, 3) uint8 -> (images, 3, H, W) float."""
     return pixels.permute(0, 3, 1, 2) / 255
@@ -112,7 +116,7 @@ class Backbone(nn.Module):
 
         For crops and frequency bands, which look unlike the whole images seen at inference.
         """
-        norms: list[Any] = [m for m in self.modules() if getattr(m, "track_running_stats", False)]
+        norms = batch_norms(self)
         for norm in norms:
             norm.track_running_stats = False
         try:

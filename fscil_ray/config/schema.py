@@ -52,6 +52,7 @@ class TrainSettings(Section):
     lr: Positive | None = None
     momentum: Annotated[Real, Field(ge=0, lt=1)] = 0.9
     weight_decay: Weight = 5e-4
+    batch_norm: Literal["batch", "fixed"] | None = None
 
 
 class MethodSettings(Section):
@@ -91,7 +92,8 @@ def keys_of(model: type[BaseModel], prefix: str = "") -> list[str]:
 
 
 def unknown_key(key: str, known: list[str]) -> str:
-    same_ending = [name for name in known if name.endswith("." + key.rpartition(".")[2])]
+    ending = key.rpartition(".")[2]
+    same_ending = [name for name in known if name.rpartition(".")[2] == ending]
     hint = f" Did you mean '{same_ending[0]}'?" if same_ending else did_you_mean(key, known)
     return f"Unknown setting '{key}'." + (hint or f" The settings are: {', '.join(known)}.")
 

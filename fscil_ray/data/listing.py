@@ -72,30 +72,31 @@ def _files_below(path: Path, ancestors: frozenset[Path] = frozenset()) -> Iterat
 
 def _list_folder(root: Path) -> Listing:
     top = {child.name.lower(): child for child in _visible(root) if child.is_dir()}
-    sides: dict[Side | None, Path] = {None: root}
-    if ("train" in top and top.keys() & ({"test"} | VALIDATION_NAMES)) or top.keys() == {"train"}:
-        sides = {None: top["train"]}
-        if "test" in top:
-            sides = {"train": top["train"], "test": top["test"]}
+    sides: dict[Path, Side | None] = {root: None}  # the folders that hold class folders
+    if "train" in top and "test" in top:
+        sides = {top["train"]: "train", top["test"]: "test"}
+    elif "train" in top and not top.keys() - VALIDATION_NAMES - {"train"}:
+        sides = {top["train"]: None}
 
     entries, unused = [], []
     for file in _files_below(root):
         path = file.relative_to(root).as_posix()
-        side = next((side for side in sides if file.is_relative_to(sides[side])), "none")
-        parts = () if side == "none" else file.relative_to(sides[side]).parts
-        if side == "none" or len(parts) < 2 or file.suffix.lower() not in IMAGE_SUFFIXES:
+        holder = next((folder for folder in sides if file.is_relative_to(folder)), None)
+        if holder is None or holder == file.parent or file.suffix.lower() not in IMAGE_SUFFIXES:
             unused.append(path)
         elif os.fsencode(path).decode(errors="replace") != path:
             raise UserError(f"The name {path!a} is not valid Unicode. Rename the file.")
         else:
-            entries.append(Entry(path, class_name(parts[0]), side))
+            entries.append(
+                Entry(path, class_name(file.relative_to(holder).parts[0]), sides[holder])
+            )
     if not entries:
         raise UserError(
             f"{root} has no class folders with images. Lay it out as {root.name}/CLASS/IMAGE.jpg, "
             "or give a CSV of path,label."
         )
     labels = {entry.label for entry in entries}
-    folders = (child for child in _visible(next(iter(sides.values()))) if child.is_dir())
+    folders = (child for child in _visible(next(iter(sides))) if child.is_dir())
     unused[:0] = [f"{child.name}/" for child in folders if class_name(child.name) not in labels]
     return Listing(root, entries, unused)
 

@@ -1,4 +1,4 @@
-"""A Train backend for one node. torch's own rendezvous would listen on every interface."""
+"""A Train backend for a group on one node, where torch's own would listen on every interface."""
 
 import os
 import socket

@@ -39,7 +39,7 @@ def _fit(jobs: list[Job], placement: Placement, board: ProgressBoard) -> Failure
         _train_on_worker,
         train_loop_config={"jobs": jobs, "placement": placement, "board": board},
         torch_config=LoopbackConfig(backend=backend, folder=str(placement.scratch))
-        if placement.one_node
+        if placement.one_node or placement.workers == 1
         else TorchConfig(backend=backend),
         scaling_config=ray.train.ScalingConfig(
             num_workers=placement.workers,

@@ -1,6 +1,7 @@
 """The methods, one short file each, and their registry."""
 
 from fscil_ray.config.schema import Config, MethodSettings, keys_of, unknown_key, validate
+from fscil_ray.config.sources import SECTIONS, Settings, build_config
 from fscil_ray.errors import UserError, did_you_mean
 from fscil_ray.methods.cosine import Cosine
 from fscil_ray.methods.fgde import Fgde
@@ -11,17 +12,24 @@ from fscil_ray.methods.savc import Savc
 METHODS: dict[str, type[Method]] = {method.name: method for method in (Frozen, Cosine, Savc, Fgde)}
 
 
+def checked_config(settings: Settings) -> Config:
+    """A config whose every key and value is valid, the methods' own included."""
+    of_methods = (f"method.{key}" for method in METHODS.values() for key in method.model_fields)
+    known = [*keys_of(Config), *dict.fromkeys(of_methods)]
+    if unknown := [key for key in settings if key not in known and key not in SECTIONS]:
+        raise UserError("\n".join(unknown_key(key, known) for key in unknown))
+    config = build_config(settings)
+    build_methods(config.method)
+    return config
+
+
 def build_methods(settings: MethodSettings) -> list[Method]:
     """Each method takes the keys that it has, so that one config can compare several."""
     for name in settings.names:
         if name not in METHODS:
             hint = did_you_mean(name, METHODS)
             raise UserError(f"Unknown method '{name}'.{hint} Choose from {', '.join(METHODS)}.")
-    given = {key: value for key, value in (settings.model_extra or {}).items() if value is not None}
-    known = {f"method.{key}": None for method in METHODS.values() for key in method.model_fields}
-    for key in given:
-        if f"method.{key}" not in known:
-            raise UserError(unknown_key(f"method.{key}", keys_of(Config) + list(known)))
+    given = settings.model_dump(exclude_none=True)
     built = {
         name: validate(method, {k: given[k] for k in given if k in method.model_fields}, "method.")
         for name, method in METHODS.items()

@@ -11,7 +11,7 @@ from pydantic import Field
 from fscil_ray.config.schema import Count, Real, Section, Whole, validate
 from fscil_ray.config.sources import Settings, build_config, read_yaml, settings_from
 from fscil_ray.errors import UserError
-from fscil_ray.methods import build_methods, unused_keys
+from fscil_ray.methods import checked_config, unused_keys
 
 # These decide which images a trial is scored on, how often, or where it runs.
 NOT_SEARCHABLE = {"seeds", "draws", "workers", "device"} | {
@@ -79,7 +79,7 @@ def read_space(
     if both := fixed.keys() & searched.keys():
         raise UserError(f"'{min(both)}' is under both 'config' and 'search'. Keep one.")
     fixed |= overrides
-    if len(build_methods(build_config(fixed).method)) > 1:
+    if len(checked_config(fixed).method.names) > 1:
         raise UserError("A trial runs one method. List several under 'search', as method.name.")
 
     searched = {key: entry for key, entry in searched.items() if key not in overrides}
@@ -93,7 +93,7 @@ def read_space(
 
 def _dimension(key: str, entry: Any, fixed: Settings) -> Dimension:
     def check(value: Any) -> None:
-        build_methods(build_config(fixed | {key: value}).method)
+        checked_config(fixed | {key: value})
 
     if key in NOT_SEARCHABLE:
         raise UserError(f"{key} must be the same in every trial. Move it under 'config'.")

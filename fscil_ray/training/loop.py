@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
-from fscil_ray.backbones.backbone import to_unit_range
+from fscil_ray.backbones.backbone import batch_norms, to_unit_range
 from fscil_ray.errors import JobError
 from fscil_ray.progress import SILENT, ProgressBoard
 from fscil_ray.training.checkpoints import Checkpoint, History
@@ -46,6 +46,9 @@ def train(
     )
     history = checkpoint.restore(objective, optimiser)
     model: nn.Module = objective.train()
+    if recipe.batch_norm == "fixed":
+        for norm in batch_norms(objective):
+            norm.training = False
     if worker.count > 1:
         # Queues are gathered and so equal everywhere; batch norm's statistics are the leader's.
         model = DistributedDataParallel(

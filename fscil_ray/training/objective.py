@@ -16,6 +16,7 @@ class Recipe:
     decay_at: tuple[float, ...]  # shares of the epochs after which the rate drops to a tenth
     momentum: float = 0.9
     weight_decay: float = 5e-4
+    batch_norm: str = "batch"  # "fixed" keeps the statistics that the backbone came with
 
     def lr_at(self, epoch: int) -> float:
         drops = sum(epoch >= share * self.epochs - 1e-9 for share in self.decay_at)

@@ -8,7 +8,6 @@ from typing import Any
 
 from fscil_ray.config.schema import Config
 from fscil_ray.config.sources import (
-    build_config,
     flatten,
     override,
     read_yaml,
@@ -24,7 +23,7 @@ from fscil_ray.errors import JobError, UserError, bullets
 from fscil_ray.experiment.job import Job
 from fscil_ray.experiment.results import write_model, write_tables
 from fscil_ray.experiment.sessions import Outcome
-from fscil_ray.methods import build_methods, unused_keys
+from fscil_ray.methods import checked_config, unused_keys
 from fscil_ray.outputs.folder import OutFolder
 from fscil_ray.outputs.run_folder import SCHEMAS, Run, open_run
 from fscil_ray.workflows.workspace import AnyPath, open_workspace
@@ -63,7 +62,6 @@ def run(
         "workers": workers,
     }
     asked = _merge(config, settings or {}, {k: v for k, v in named.items() if v is not None})
-    build_methods(asked.method)
 
     with open_workspace(data, out, quiet) as workspace:
         planner = workspace.planner
@@ -104,7 +102,7 @@ def _merge(config: AnyPath | None, settings: Mapping[str, Any], named: dict[str,
     if config is not None:
         path = Path(config).expanduser()
         from_file = settings_from(read_yaml(path), path.parent)
-    return build_config(from_file | given | named)
+    return checked_config(from_file | given | named)
 
 
 def _announce(config: Config, jobs: list[Job]) -> None:

@@ -1,0 +1,57 @@
+import torch
+
+from fscil_ray.cache import Cache, key_of
+from fscil_ray.config.sources import build_config, flatten
+from fscil_ray.data.catalog import Catalog, Sample, read_catalog
+from fscil_ray.data.protocol import resolve_protocol
+from fscil_ray.experiment.planner import Planner
+from fscil_ray.training.objective import Batch
+
+CPU = torch.device("cpu")
+TINY = {
+    "backbone": "resnet20",
+    "pretrained": False,
+    "image_size": 16,
+    "draws": 2,
+    "device": "cpu",
+    "precision": "fp32",
+    "protocol.base_classes": 4,
+    "protocol.base_samples": 6,
+    "protocol.ways": 2,
+    "protocol.shots": 3,
+    "train.epochs": 2,
+    "train.batch_size": 8,
+    "train.lr": 0.01,
+    "method.local_crops": 1,
+}
+
+
+def as_arguments(settings):
+    return [part for key, value in settings.items() for part in ("--set", f"{key}={value}")]
+
+
+def plan(data, settings=None):
+    config = build_config(TINY | flatten(settings or {}))
+    planner = Planner(read_catalog(data), Cache.open())
+    return planner.jobs(config, *resolve_protocol(config.protocol, planner.catalog))
+
+
+def catalog_of(counts):
+    """A catalog with no files behind it, for tests of the split."""
+    samples = [
+        Sample(f"{label}/{n}.png", label, None, None, key_of(label, n))
+        for label, count in counts.items()
+        for n in range(count)
+    ]
+    return Catalog(None, samples, [])
+
+
+def batch_of(images, labels=None, seed=0):
+    count = len(images)
+    labels = torch.arange(count) % 2 if labels is None else labels
+    generator = torch.Generator(images.device).manual_seed(seed)
+    return Batch(images, labels, slice(0, count), count, generator)
+
+
+def random_images(count, size, seed=0):
+    return torch.rand(count, 3, size, size, generator=torch.Generator().manual_seed(seed))

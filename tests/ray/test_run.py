@@ -1,0 +1,194 @@
+import json
+import os
+import signal
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import psutil
+import pytest
+import ray
+import torch
+from safetensors.torch import load_file
+from sklearn.metrics import accuracy_score, balanced_accuracy_score
+
+import fscil_ray
+from fscil_ray.backbones.backbone import create_network
+from fscil_ray.data.images import read_square
+from fscil_ray.distributed.stores import store_actors
+from fscil_ray.experiment.base_model import train_base_model, training_history
+from fscil_ray.experiment.embeddings import embed
+from fscil_ray.experiment.sessions import run_sessions
+from fscil_ray.methods import METHODS
+from fscil_ray.report.run_tables import run_tables
+from fscil_ray.report.tables import show
+from fscil_ray.training.worker import Worker
+from fscil_ray.views.transform_sets import apply_transforms
+from tests.helpers import CPU, TINY, plan
+
+pytestmark = pytest.mark.usefixtures("ray_started")
+
+NAMES = sorted(METHODS, key=lambda name: name != "fgde")
+SETTINGS = TINY | {"method.name": NAMES, "seeds": 2}
+
+
+@pytest.fixture(scope="module")
+def finished(ray_started, images, tmp_path_factory):
+    """Every method, in one Train launch."""
+    folder = tmp_path_factory.mktemp("run")
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("FSCIL_CACHE", str(folder / "cache"))
+        return fscil_ray.run(images, folder / "out", settings=SETTINGS, quiet=True)
+
+
+def rows(run, table, **wanted):
+    return [row for row in run.table(table).to_pylist() if wanted.items() <= row.items()]
+
+
+def test_results_agree_with_the_predictions_and_the_split(finished):
+    assert len(finished.results) == len(METHODS) * 2 * 2 * 3
+    for result in rows(finished, "results", session=2):
+        draw = {key: result[key] for key in ("seed", "draw")}
+        predictions = rows(finished, "predictions", method=result["method"], **draw)
+        truth, guess = ([row[name] for row in predictions] for name in ("label", "predicted"))
+        assert result["accuracy"] == pytest.approx(100 * accuracy_score(truth, guess))
+        mean = 100 * balanced_accuracy_score(truth, guess)
+        assert result["class_mean_accuracy"] == pytest.approx(mean)
+
+        tested = rows(finished, "split", role="test", **draw)
+        assert [row["path"] for row in predictions] == [row["path"] for row in tested]
+        novel = {row["label"] for row in tested if row["session"]}
+        hits = [t == g for t, g in zip(truth, guess, strict=True) if t in novel]
+        assert result["novel_accuracy"] == pytest.approx(100 * np.mean(hits))
+        learned = rows(finished, "split", role="train", **draw)
+        assert np.bincount([row["session"] for row in learned]).tolist() == [24, 6, 6]
+        assert not {row["path"] for row in learned} & {row["path"] for row in tested}
+
+
+def test_the_saved_model_alone_gives_the_runs_predictions(finished, images):
+    folder = finished.folder / "model"
+    facts = json.loads((folder / "model.json").read_text())
+    network = create_network(facts["backbone"]["name"], **facts["backbone"]["options"]).eval()
+    network.load_state_dict(load_file(folder / "backbone.safetensors"))
+    predictions, rule = (
+        rows(finished, "predictions", method="fgde", seed=0, draw=0),
+        facts["images"],
+    )
+    pixels = [
+        read_square(images / row["path"], rule["size"], rule["resize"]) for row in predictions
+    ]
+    pictures = torch.tensor(np.array(pixels)).permute(0, 3, 1, 2) / 255
+    views = apply_transforms(pictures, facts["method"]["transforms"]).flatten(0, 1)
+    mean, std = (torch.tensor(rule[name]).view(3, 1, 1) for name in ("mean", "std"))
+    features = network.forward_head(network.forward_features((views - mean) / std))
+    prototypes = load_file(folder / "head.safetensors")["prototypes"]
+    scores = torch.cosine_similarity(features.view(-1, 1, 3, 64), prototypes, -1).mean(-1)
+    assert [facts["classes"][n] for n in scores.argmax(1)] == [r["predicted"] for r in predictions]
+
+
+def test_the_table_shows_mean_and_deviation(finished, capsys):
+    show(run_tables(finished))
+    values = [row["average_accuracy"] for row in rows(finished, "summary", method="savc")]
+    assert f"{np.mean(values):.1f} ± {np.std(values, ddof=1):.1f}" in capsys.readouterr().out
+
+
+def test_the_same_command_reuses_and_another_never_overwrites(finished, images):
+    def stamps():
+        return {file: file.stat().st_mtime_ns for file in finished.folder.rglob("*")}
+
+    before = stamps()
+    assert fscil_ray.run(images, finished.folder, settings=SETTINGS).results == finished.results
+    with pytest.raises(fscil_ray.UserError, match="draws was 2, and is now 3"):
+        fscil_ray.run(images, finished.folder, settings=SETTINGS | {"draws": 3})
+    assert stamps() == before
+
+
+def test_the_saved_config_gives_the_same_result_from_an_empty_cache(finished, images, tmp_path):
+    config = finished.folder / "config.yaml"
+    again = fscil_ray.run(images, tmp_path / "out", config=config, method="fgde", seeds=1)
+    assert again.results.to_pylist() == rows(finished, "results", method="fgde", seed=0)
+    ours, theirs = (
+        load_file(run.folder / "model/backbone.safetensors") for run in (again, finished)
+    )
+    torch.testing.assert_close(ours, theirs, rtol=0, atol=0)
+
+
+def test_other_shots_train_nothing(finished, images, tmp_path, monkeypatch):
+    monkeypatch.setenv("FSCIL_CACHE", str(finished.folder.parent / "cache"))
+    monkeypatch.setattr("ray.train.torch.TorchTrainer.fit", lambda _: pytest.fail("launched"))
+    other = fscil_ray.run(images, tmp_path / "out", settings=SETTINGS | {"protocol.shots": 1})
+    assert rows(other, "results", session=0) == rows(finished, "results", session=0)
+
+
+def test_two_workers_give_one_workers_update(images, tmp_path):
+    # Fixed batch norm takes the place of equal statistics. The shares of 7 images are unequal.
+    settings = {"train.batch_norm": "fixed", "train.batch_size": 7, "train.lr": 1e-3}
+    fscil_ray.run(images, tmp_path / "out", workers=2, settings=TINY | settings, quiet=True)
+    [one], [two] = (plan(images, settings | {"workers": count}) for count in (1, 2))
+    [start] = plan(images, settings | {"train.lr": 1e-30})
+    for job in (one, start):
+        train_base_model(job, Worker(CPU))
+
+    def update(job):
+        before, after = load_file(start.model_path), load_file(job.model_path)
+        return torch.cat([(after[key] - before[key]).flatten() for key in before])
+
+    assert update(one).norm() > 0.01
+    assert (update(two) - update(one)).norm() < 1e-3 * update(one).norm()
+    for ours, theirs in zip(training_history(one), training_history(two), strict=True):
+        for term in ("loss", "global", "local", "low", "high"):
+            assert ours[term] == pytest.approx(theirs[term], rel=1e-4)
+
+
+def test_a_diverged_model_fails_alone(images, tmp_path):
+    settings = TINY | {"method.local_weight": 1e38}
+    with pytest.raises(fscil_ray.JobError, match="savc, seed 0: the loss diverged"):
+        fscil_ray.run(images, tmp_path / "out", method=["savc", "cosine"], settings=settings)
+    assert set(fscil_ray.open_run(tmp_path / "out").results["method"].to_pylist()) == {"cosine"}
+
+
+def wait_for(condition):
+    deadline = time.monotonic() + 120
+    while not (found := condition()):
+        assert time.monotonic() < deadline
+        time.sleep(0.005)
+    return found
+
+
+def test_a_killed_train_worker_is_restarted(images, tmp_path, cache):
+    def training_workers():
+        posted = list(cache.root.glob("scratch/*/progress/*.json"))
+        descendants = psutil.Process().children(recursive=True) if posted else []
+        return [process for process in descendants if "RayTrainWorker" in title(process)]
+
+    settings = TINY | {"method.name": "cosine", "train.epochs": 20}
+    with ThreadPoolExecutor() as background:
+        running = background.submit(
+            fscil_ray.run, images, tmp_path / "out", workers=2, settings=settings, quiet=True
+        )
+        wait_for(lambda: list(cache.root.glob("locks/*"))[1:])
+        wait_for(training_workers)[0].kill()
+        assert not running.done()
+        assert running.result().manifest["finished"]
+
+
+def title(process):
+    try:
+        return " ".join(process.cmdline())
+    except psutil.Error:
+        return ""
+
+
+def test_a_killed_store_actor_gives_the_same_numbers(images, cache):
+    [job] = plan(images, {"draws": 60})
+    train_base_model(job, Worker(CPU))
+    embed(job, "test", CPU)
+    expected = run_sessions(job, "test")
+    with store_actors(1) as [store]:
+        first_process = ray.get(store.__ray_call__.remote(lambda _: os.getpid()))
+        call = store.run_sessions.remote(job, "test")
+        wait_for(lambda: list(cache.root.glob("snapshots/*.safetensors")))
+        os.kill(first_process, signal.SIGKILL)
+        outcome = ray.get(call)
+    assert outcome.metrics == expected.metrics
+    np.testing.assert_array_equal(outcome.predicted, expected.predicted)

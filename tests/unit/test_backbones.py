@@ -1,0 +1,71 @@
+import pytest
+import timm
+import torch
+from safetensors.torch import save_file
+
+from fscil_ray.backbones.resolve import check_crop_size, resolve_backbone
+from fscil_ray.errors import UserError
+from fscil_ray.methods import Fgde
+from fscil_ray.methods.method import Circumstances
+from fscil_ray.training.objective import Task
+from tests.helpers import CPU, batch_of, random_images
+
+
+@pytest.mark.parametrize(
+    "name",
+    ["resnet20", "test_efficientnet", "test_convnext", "test_vit", "swin_tiny_patch4_window7_224"],
+)
+def test_fgde_trains_on_any_layout_of_features(name, cache):
+    spec = resolve_backbone(name, False, 32, cache)
+    method = Fgde(local_crops=1).adapted(Circumstances(32, grey=False, replay=True))
+    objective = method.objective(spec.build(CPU), Task(2, 8, 2, 1))
+    objective(batch_of(random_images(2, 32)))["loss"].backward()
+    assert all(p.grad.isfinite().all() for p in objective.backbone.parameters())
+    assert method.embed(objective.backbone.eval(), random_images(2, 32)).shape == (2, 3, spec.width)
+
+
+def test_resnet20_has_the_published_size_and_needs_no_weights(cache):
+    spec = resolve_backbone("resnet20", None, 32, cache)
+    assert round(sum(p.numel() for p in spec.build(CPU).parameters()) / 1e6, 2) == 0.27
+
+
+@pytest.mark.parametrize("suffix", ["safetensors", "pth"])
+def test_a_local_file_gives_timms_own_features(suffix, cache, tmp_path):
+    original, file = timm.create_model("test_resnet").eval(), tmp_path / f"weights.{suffix}"
+    (torch.save if suffix == "pth" else save_file)(original.state_dict(), file)
+    backbone = resolve_backbone("test_resnet", str(file), 32, cache).build(CPU).eval()
+    images = random_images(2, 32)
+    expected = original.forward_head(original.forward_features(backbone.normalise(images)), True)
+    torch.testing.assert_close(backbone(images), expected)
+
+
+def test_a_vits_weights_adapt_to_the_image_size(cache, tmp_path):
+    original = timm.create_model("test_vit")
+    save_file(original.state_dict(), tmp_path / "vit.safetensors")
+    spec = resolve_backbone("test_vit", str(tmp_path / "vit.safetensors"), 32, cache)
+    assert spec.build(CPU).network.blocks[0].mlp.fc1.weight.equal(original.blocks[0].mlp.fc1.weight)
+
+
+def test_wrong_weights_are_never_replaced_by_random_ones(cache, tmp_path):
+    file = tmp_path / "weights.safetensors"
+    save_file(timm.create_model("test_vit").state_dict(), file)
+    with pytest.raises(UserError, match="lacks 21 of the weights of resnet20"):
+        resolve_backbone("resnet20", str(file), 32, cache)
+    file.write_text("not weights")
+    with pytest.raises(UserError, match="does not hold weights"):
+        resolve_backbone("resnet20", str(file), 32, cache)
+    with pytest.raises(UserError, match="pretrained=false"):
+        resolve_backbone("resnet20", True, 32, cache)
+
+
+def test_missing_weights_say_what_to_fetch(cache, tmp_path, monkeypatch):
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", str(tmp_path))
+    with pytest.raises(UserError, match=r"huggingface\.co/timm/resnet18\.tv_in1k/"):
+        resolve_backbone("resnet18", None, 32, cache)
+
+
+def test_sizes_that_a_backbone_cannot_take_are_refused(cache):
+    with pytest.raises(UserError, match="image_size=224"):
+        resolve_backbone("densenet121", False, 16, cache)
+    with pytest.raises(UserError, match="crop_size=32"):
+        check_crop_size(resolve_backbone("densenet121", False, 32, cache), 16)

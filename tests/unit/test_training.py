@@ -1,0 +1,137 @@
+import shutil
+from dataclasses import replace
+from functools import partial
+
+import pytest
+import torch
+from PIL import Image
+from safetensors.torch import load_file
+
+from fscil_ray.cache import Cache
+from fscil_ray.errors import JobError
+from fscil_ray.experiment.base_model import train_base_model, training_history
+from fscil_ray.experiment.embeddings import embed, unembedded
+from fscil_ray.methods import Fgde
+from fscil_ray.progress import ProgressBoard
+from fscil_ray.training import loop
+from fscil_ray.training.checkpoints import Checkpoint
+from fscil_ray.training.objective import Recipe
+from fscil_ray.training.worker import Worker
+from tests.helpers import CPU, plan
+
+
+def trained(job, cache_root=None):
+    job = replace(job, cache=Cache(cache_root)) if cache_root else job
+    train_base_model(job, Worker(CPU))
+    return load_file(job.model_path)
+
+
+def test_the_seed_alone_decides_the_weights(images, tmp_path):
+    first, second = plan(images, {"seeds": 2})
+    weights = trained(first)
+    torch.manual_seed(123)
+    torch.testing.assert_close(trained(first, tmp_path / "empty"), weights, rtol=0, atol=0)
+    assert not trained(second)["stem.0.weight"].equal(weights["stem.0.weight"])
+
+
+def test_an_interrupted_training_resumes_to_the_same_weights(images, tmp_path, monkeypatch):
+    [job] = plan(images, {"train.epochs": 3})
+    expected = trained(job, tmp_path / "undisturbed")
+    real_step, steps = loop.step, []
+
+    def interrupted_in_the_last_epoch(*arguments):
+        steps.append(1)
+        if len(steps) == 8:
+            raise KeyboardInterrupt
+        return real_step(*arguments)
+
+    monkeypatch.setattr(loop, "step", interrupted_in_the_last_epoch)
+    every_epoch = partial(Checkpoint, interval_seconds=0)
+    monkeypatch.setattr("fscil_ray.experiment.base_model.Checkpoint", every_epoch)
+    with pytest.raises(KeyboardInterrupt):
+        trained(job)
+    torch.testing.assert_close(trained(job), expected, rtol=0, atol=0)
+    assert len(steps) == 8 + 3
+    assert not list(job.cache.folder("checkpoints").iterdir())
+
+
+def test_training_learns(images):
+    [job] = plan(images, {"method": "cosine", "train.epochs": 15, "method.least_area": 0.5})
+    trained(job)
+    first, *_, last = training_history(job)
+    assert last["loss"] < first["loss"] / 2 and last["accuracy"] > 75
+
+
+def test_divergence_fails_with_its_epoch_and_stores_nothing(images):
+    [job] = plan(images, {"method": "cosine", "train.lr": 1e30})
+    with pytest.raises(JobError, match="diverged in epoch 1"):
+        trained(job)
+    assert job.needs_training
+
+
+def test_fixed_batch_norm_keeps_its_statistics(images):
+    weights = trained(plan(images, {"train.batch_norm": "fixed", "train.lr": 1e-4})[0])
+    assert (weights["stem.1.running_var"] == 1).all() and (weights["stem.1.weight"] != 1).any()
+
+
+def test_the_schedule_scales_with_the_epochs():
+    rates = [replace(Fgde.recipe, epochs=10, lr=1).lr_at(epoch) for epoch in range(10)]
+    assert rates == pytest.approx([1] * 6 + [0.1] * 2 + [0.01] * 2)
+
+
+@pytest.mark.parametrize(("count", "size", "workers"), [(20, 5, 2), (23, 8, 3), (9, 9, 4)])
+def test_workers_share_each_global_batch_and_its_draws(count, size, workers):
+    images = loop.TrainingSet(torch.zeros(count, 2, 2, 3, dtype=torch.uint8), torch.arange(count))
+
+    def epoch(worker):
+        batches = loop.batches(images, Recipe(1, size, 1, ()), 0, worker)
+        return [torch.stack([batch.labels, batch.uniform()], 1) for batch in batches]
+
+    shares = zip(*(epoch(Worker(CPU, rank, workers)) for rank in range(workers)), strict=True)
+    alone = torch.cat(epoch(Worker(CPU)))
+    assert torch.cat([torch.cat(step) for step in shares]).equal(alone)
+    assert len(alone[:, 0].unique()) == count
+
+
+@pytest.mark.parametrize(
+    ("change", "retrains"),
+    [
+        ({"protocol.shots": 2}, False),
+        ({"protocol.ways": 1}, False),
+        ({"draws": 7}, False),
+        ({"method.update_steps": 3}, False),
+        ({"method.tau": 0.3}, True),
+        ({"train.lr": 0.02}, True),
+        ({"protocol.base_samples": 7}, True),
+        ({"protocol.resize": "crop"}, True),
+        ({"workers": 2}, True),
+    ],
+)
+def test_only_what_a_model_depends_on_changes_its_key(images, change, retrains):
+    assert (plan(images, change)[0].model_key != plan(images)[0].model_key) == retrains
+
+
+def test_only_unseen_images_are_embedded(images):
+    few, more = (plan(images, {"method": "frozen", "protocol.shots": n})[0] for n in (2, 3))
+    embed(few, "test", CPU)
+    assert unembedded(few, "test") == []
+    assert set(unembedded(more, "test")) == set(more.digests("test")) - set(few.digests("test"))
+    assert 0 < len(unembedded(more, "test")) <= 8
+
+
+def test_grey_data_gets_an_intensity_transform(images, tmp_path):
+    for file in shutil.copytree(images, tmp_path / "grey").glob("*/*.png"):
+        Image.open(file).convert("L").save(file)
+    assert "gbr" in plan(images)[0].method.transforms
+    assert plan(tmp_path / "grey")[0].method.transforms == ["identity", "rot180", "invert"]
+
+
+def test_progress_estimates_the_time_left(tmp_path, monkeypatch):
+    clock = iter([100, 130])
+    monkeypatch.setattr("fscil_ray.progress.time.monotonic", lambda: next(clock, 130))
+    board = ProgressBoard(tmp_path / "board")
+    with board.task("Resumed", total=100, done=40) as advance:
+        advance(10)
+        [state] = board.running()
+    assert (state.done, state.seconds_left) == (50, 150)
+    assert board.running() == []
