@@ -59,6 +59,9 @@ def read_catalog(data: Path) -> Catalog:
     counts = Counter(sample.digest for sample in samples)
     if copies := [sample.path for sample in samples if counts[sample.digest] > 1]:
         notes.append(f"Copies of one image stay on one side of the split: {first_few(copies)}.")
+    labels = Counter(digest for digest, _ in {(s.digest, s.label) for s in samples})
+    if disputed := [sample.path for sample in samples if labels[sample.digest] > 1]:
+        notes.append(f"The same image stands in several classes: {first_few(disputed)}.")
     return Catalog(root, samples, notes)
 
 

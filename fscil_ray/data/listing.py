@@ -87,9 +87,8 @@ def _list_folder(root: Path) -> Listing:
         elif os.fsencode(path).decode(errors="replace") != path:
             raise UserError(f"The name {path!a} is not valid Unicode. Rename the file.")
         else:
-            entries.append(
-                Entry(path, class_name(file.relative_to(holder).parts[0]), sides[holder])
-            )
+            label = class_name(file.relative_to(holder).parts[0])
+            entries.append(Entry(path, label, sides[holder]))
     if not entries:
         raise UserError(
             f"{root} has no class folders with images. Lay it out as {root.name}/CLASS/IMAGE.jpg, "

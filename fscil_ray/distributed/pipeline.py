@@ -20,12 +20,7 @@ def run_jobs(
     jobs: list[Job], role: Role, placement: Placement, stores: list[Any], board: ProgressBoard
 ) -> list[Outcome | str]:
     """For each job, its outcome or the reason why it failed."""
-    failures = {}
-    if any(job.needs_training for job in jobs):
-        from fscil_ray.distributed.train import train_models  # Ray Train is slow to import
-
-        failures = train_models(jobs, placement, board)
-
+    failures = _train_missing(jobs, placement, board)
     embed_task = ray.remote(
         num_cpus=placement.threads,
         num_gpus=int(placement.gpu),
@@ -54,6 +49,31 @@ def run_job_here(
     train_base_model(job, Worker(device), board)
     embed(job, role, device, board)
     return _result(store.run_sessions.remote(job, role))
+
+
+def _train_missing(jobs: list[Job], placement: Placement, board: ProgressBoard) -> dict[str, str]:
+    """Returns the reason for each failure, by job label. Launches nothing for cached models."""
+    pending = [job for job in jobs if job.needs_training]
+    shares = [pending[group :: placement.groups] for group in range(placement.groups)]
+    # fit() blocks and takes over Ctrl-C, so each runs in a task of its own.
+    launch = ray.remote(num_cpus=0, scheduling_strategy="DEFAULT")(_train_group)
+    calls = [launch.remote(share, placement, board) for share in shares if share]
+    failures: dict[str, str] = {}
+    try:
+        for share, result in zip(shares, map(_result, calls), strict=False):
+            lost = isinstance(result, str)
+            failures |= {job.label: result for job in share} if lost else result
+    except KeyboardInterrupt:  # frees the workers of a Ray that outlives this command
+        for call in calls:
+            ray.cancel(call, force=True)
+        raise
+    return failures
+
+
+def _train_group(jobs: list[Job], placement: Placement, board: ProgressBoard) -> dict[str, str]:
+    from fscil_ray.distributed.train import train_group  # seconds that only this task should pay
+
+    return train_group(jobs, placement, board)
 
 
 def _embed(job: Job, role: Role, placement: Placement, board: ProgressBoard) -> None:

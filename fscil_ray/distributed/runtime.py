@@ -8,6 +8,7 @@ import tempfile
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
+from typing import Any
 from unittest import mock
 from urllib.parse import urlsplit
 
@@ -32,6 +33,11 @@ QUIET = {
     "TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1",
     "TUNE_DISABLE_SIGINT_HANDLER": "1",
 }
+READ_AT_IMPORT: dict[str, Any] = {
+    # Under `uv run`, Ray would upload the current folder and build an environment in it.
+    "RAY_ENABLE_UV_RUN_RUNTIME_ENV": False,
+    "RAY_DISABLE_FAILURE_SIGNAL_HANDLER": True,  # it turns a SIGTERM into an abort
+}
 LOCAL = {
     "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # makes the node's address loopback, on Linux too
     "RAY_AUTH_MODE": "token",
@@ -46,10 +52,8 @@ def ray_runtime(address: str | None = None) -> Iterator[None]:
     with ExitStack() as stack:
         stack.enter_context(mock.patch.dict(os.environ, QUIET))
         if not ray.is_initialized():
-            # Under `uv run`, Ray would upload the current folder and build an environment in it.
-            stack.enter_context(
-                mock.patch.object(ray_constants, "RAY_ENABLE_UV_RUN_RUNTIME_ENV", False)
-            )
+            stack.enter_context(mock.patch.multiple(ray_constants, **READ_AT_IMPORT))
+            stack.enter_context(mock.patch("ray._private.utils.set_sigterm_handler"))  # ours stays
             stack.enter_context(_local() if address is None else _joined(address))
         yield
 

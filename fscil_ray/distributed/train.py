@@ -1,7 +1,6 @@
 """Base training on Ray Train: one `fit()` for each group of workers, shared by its models."""
 
 import uuid
-from multiprocessing.pool import ThreadPool
 from typing import Any
 
 import ray.train
@@ -21,19 +20,8 @@ RESTARTS = 2
 Failures = dict[str, str]  # the reason, by job label
 
 
-def train_models(jobs: list[Job], placement: Placement, board: ProgressBoard) -> Failures:
-    """Trains the models that the cache lacks. One that fails, fails alone."""
-    pending = [job for job in jobs if job.needs_training]
-    shares = [pending[group :: placement.groups] for group in range(placement.groups)]
-    if not (shares := [share for share in shares if share]):
-        return {}
-    # Off the main thread, fit() also leaves Ctrl-C to us. This pool's threads don't delay an exit.
-    with ThreadPool(len(shares)) as threads:
-        failures = threads.map(lambda share: _fit(share, placement, board), shares)
-    return {label: reason for group in failures for label, reason in group.items()}
-
-
-def _fit(jobs: list[Job], placement: Placement, board: ProgressBoard) -> Failures:
+def train_group(jobs: list[Job], placement: Placement, board: ProgressBoard) -> Failures:
+    """Trains the jobs one after another on one group of workers. One that fails, fails alone."""
     backend = "nccl" if placement.gpu else "gloo"
     trainer = TorchTrainer(
         _train_on_worker,
@@ -59,7 +47,7 @@ def _fit(jobs: list[Job], placement: Placement, board: ProgressBoard) -> Failure
             causes = list(getattr(error, "worker_failures", {}).values()) or [error]
             return {jobs[0].label: describe(causes[0])}
     # Some model brings its workers down. Apart, the others can finish.
-    alone = (_fit([job], placement, board) for job in jobs if job.needs_training)
+    alone = (train_group([job], placement, board) for job in jobs if job.needs_training)
     return {label: reason for failures in alone for label, reason in failures.items()}
 
 

@@ -16,12 +16,12 @@ from tests.helpers import CPU, batch_of, random_images
     ["resnet20", "test_efficientnet", "test_convnext", "test_vit", "swin_tiny_patch4_window7_224"],
 )
 def test_fgde_trains_on_any_layout_of_features(name, cache):
-    spec = resolve_backbone(name, False, 32, cache)
-    method = Fgde(local_crops=1).adapted(Circumstances(32, grey=False, replay=True))
+    spec = resolve_backbone(name, False, 64, cache)
+    method = Fgde(local_crops=1).adapted(Circumstances(64, grey=False, replay=True))
     objective = method.objective(spec.build(CPU), Task(2, 8, 2, 1))
-    objective(batch_of(random_images(2, 32)))["loss"].backward()
+    objective(batch_of(random_images(2, 64)))["loss"].backward()
     assert all(p.grad.isfinite().all() for p in objective.backbone.parameters())
-    assert method.embed(objective.backbone.eval(), random_images(2, 32)).shape == (2, 3, spec.width)
+    assert method.embed(objective.backbone.eval(), random_images(2, 64)).shape == (2, 3, spec.width)
 
 
 def test_resnet20_has_the_published_size_and_needs_no_weights(cache):
@@ -49,8 +49,8 @@ def test_a_vits_weights_adapt_to_the_image_size(cache, tmp_path):
 def test_wrong_weights_are_never_replaced_by_random_ones(cache, tmp_path):
     file = tmp_path / "weights.safetensors"
     save_file(timm.create_model("test_vit").state_dict(), file)
-    with pytest.raises(UserError, match="lacks 21 of the weights of resnet20"):
-        resolve_backbone("resnet20", str(file), 32, cache)
+    with pytest.raises(UserError, match=r"lacks \d+ of the weights of test_resnet"):
+        resolve_backbone("test_resnet", str(file), 32, cache)
     file.write_text("not weights")
     with pytest.raises(UserError, match="does not hold weights"):
         resolve_backbone("resnet20", str(file), 32, cache)

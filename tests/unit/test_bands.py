@@ -13,7 +13,7 @@ def test_dct_agrees_with_scipy_and_keeps_energy(size):
     coefficients = basis @ image @ basis.T
     np.testing.assert_allclose(coefficients, dctn(image.numpy(), norm="ortho"), atol=1e-4)
     torch.testing.assert_close(basis.T @ coefficients @ basis, image)
-    assert coefficients.norm() == pytest.approx(image.norm(), rel=1e-5)
+    assert coefficients.norm().item() == pytest.approx(image.norm().item(), rel=1e-5)
 
 
 @pytest.mark.parametrize(

@@ -34,10 +34,11 @@ def test_fgde_takes_base_classes_among_those_with_enough_images():
 
 
 def test_the_split_is_the_same_on_every_machine():
+    # Pinned, because a change here would change the split of every published run.
     split = split_of(catalog_of(dict.fromkeys("abcde", 8)), base_samples=2, shots=1)
-    assert "".join(split.protocol.classes) == "GOLD1"
-    assert [sample.path for sample in split.support(0).samples] == ["GOLD2"]
-    assert [sample.path for sample in split.queries("test").samples[:2]] == ["GOLD3"]
+    assert "".join(split.protocol.classes) == "ecbad"
+    assert [sample.path for sample in split.support(0).samples[:2]] == ["e/0.png", "e/6.png"]
+    assert [sample.path for sample in split.queries("test").samples[:2]] == ["e/1.png", "e/4.png"]
 
 
 def test_file_names_and_order_do_not_matter():
@@ -76,7 +77,7 @@ def test_copies_and_groups_never_cross_sides(seed):
         for side in (division.train, division.validation, division.test)
     ]
     assert all(sides) and sum(map(len, sides)) == len(set.union(*sides))
-    shots = Split(protocol, division, 0).support(1).digests
+    shots = [(s.label, s.digest) for s in Split(protocol, division, 0).support(1).samples]
     assert len(set(shots)) == len(shots)
 
 
