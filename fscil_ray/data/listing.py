@@ -3,6 +3,7 @@
 import csv
 import io
 import os
+import re
 import unicodedata
 from collections.abc import Iterator
 from pathlib import Path
@@ -57,6 +58,10 @@ def class_name(text: str) -> str:
     return unicodedata.normalize("NFC", text.strip())
 
 
+def _side_name(text: str) -> str:
+    return {"training": "train", "testing": "test"}.get(text.lower(), text.lower())
+
+
 def _visible(folder: Path) -> list[Path]:
     children = (child for child in folder.iterdir() if not child.name.startswith("."))
     return sorted(child for child in children if child.name.lower() not in CLUTTER)
@@ -71,12 +76,18 @@ def _files_below(path: Path, ancestors: frozenset[Path] = frozenset()) -> Iterat
 
 
 def _list_folder(root: Path) -> Listing:
-    top = {child.name.lower(): child for child in _visible(root) if child.is_dir()}
+    top = {_side_name(child.name): child for child in _visible(root) if child.is_dir()}
     sides: dict[Path, Side | None] = {root: None}  # the folders that hold class folders
     if "train" in top and "test" in top:
         sides = {top["train"]: "train", top["test"]: "test"}
     elif "train" in top and not top.keys() - VALIDATION_NAMES - {"train"}:
         sides = {top["train"]: None}
+
+    elif misnamed := _misnamed_sides(top):
+        raise UserError(
+            f"{' and '.join(misnamed)} in {root} look like sides of a split, not classes. "
+            "Rename them to train and test."
+        )
 
     entries, unused = [], []
     for file in _files_below(root):
@@ -98,6 +109,17 @@ def _list_folder(root: Path) -> Listing:
     folders = (child for child in _visible(next(iter(sides))) if child.is_dir())
     unused[:0] = [f"{child.name}/" for child in folders if class_name(child.name) not in labels]
     return Listing(root, entries, unused)
+
+
+def _misnamed_sides(top: dict[str, Path]) -> list[str]:
+    """Folders such as train_set and test_set, which would otherwise become two classes."""
+    found = [
+        folder.name
+        for name, folder in top.items()
+        if {"train", "training", "test", "testing"} & set(re.split(r"[^a-z]", name))
+        and any(child.is_dir() for child in _visible(folder))
+    ]
+    return found if len(found) > 1 else []
 
 
 def _list_csv(file: Path) -> Listing:
@@ -128,7 +150,7 @@ def _list_csv(file: Path) -> Listing:
     for line, row in rows[1:]:
         cells = {name: "".join(row[index : index + 1]).strip() for name, index in columns.items()}
         path = Path(cells["path"].replace("\\", "/")).as_posix()
-        split = cells.get("split", "").lower()
+        split = _side_name(cells.get("split", ""))
         side: Side | None = "test" if split == "test" else "train" if split else None
         entry = Entry(path, class_name(cells["label"]), side, cells.get("group") or None)
         if "".join(row[len(header) :]).strip():

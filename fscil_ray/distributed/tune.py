@@ -12,26 +12,29 @@ from fscil_ray.distributed.pipeline import run_job_here, run_jobs
 from fscil_ray.distributed.placement import Placement
 from fscil_ray.errors import describe
 from fscil_ray.outputs.sweep_folder import Trial
-from fscil_ray.search.sampler import STUDY, Proposer, TrialSampler, study_with
+from fscil_ray.search.sampler import STUDY, TrialSampler, resume
 from fscil_ray.search.trials import TrialPlanner
 
 
 def search(
     planner: TrialPlanner,
-    numbers: list[int],
-    finished: list[Trial],
+    earlier: list[Trial],
+    total: int,
     placement: Placement,
     stores: list[Any],
     record: Callable[[Trial], None],
 ) -> None:
-    """Runs the trials with these numbers, and passes each to `record` as it ends."""
+    """Runs what is left of `total` trials, and passes each to `record` as it ends."""
     space = planner.space
+    storage, proposer = resume(earlier, total, space.dimensions)
+    if not proposer.numbers:
+        return
     searcher = OptunaSearch(
-        Proposer(space.dimensions, numbers, earlier=len(finished)),
+        proposer,
         metric="objective",
         mode="max",
         sampler=TrialSampler(space.dimensions, space.seed),
-        storage=study_with(finished, space.dimensions),
+        storage=storage,
         study_name=STUDY,
     )
     # A trial that launches Train must hold no CPU, or its own workers could starve.
@@ -43,7 +46,7 @@ def search(
         tune.with_resources(trainable, tune.PlacementGroupFactory([resources])),
         tune_config=tune.TuneConfig(
             search_alg=searcher,
-            num_samples=len(numbers),
+            num_samples=len(proposer.numbers),
             max_concurrent_trials=placement.groups,
             reuse_actors=True,
         ),
@@ -68,7 +71,7 @@ def _run_trial(config: dict[str, Any], context: _Context) -> dict[str, Any]:
     planner, placement = context.planner, context.placement
     number, point = config["proposal"].number, config["proposal"].point
     store = context.stores[number % len(context.stores)]
-    board = planner.planner.board.within(f"Trial {number}")
+    board = planner.job_planner.board.within(f"Trial {number}")
     try:
         jobs = planner.jobs(point)
         if placement.workers == 1:

@@ -12,10 +12,14 @@ from fscil_ray.methods.savc import Savc
 METHODS: dict[str, type[Method]] = {method.name: method for method in (Frozen, Cosine, Savc, Fgde)}
 
 
+def setting_keys() -> list[str]:
+    of_methods = (f"method.{key}" for method in METHODS.values() for key in method.model_fields)
+    return [*keys_of(Config), *dict.fromkeys(of_methods)]
+
+
 def checked_config(settings: Settings) -> Config:
     """A config whose every key and value is valid, the methods' own included."""
-    of_methods = (f"method.{key}" for method in METHODS.values() for key in method.model_fields)
-    known = [*keys_of(Config), *dict.fromkeys(of_methods)]
+    known = setting_keys()
     if unknown := [key for key in settings if key not in known and key not in SECTIONS]:
         raise UserError("\n".join(unknown_key(key, known) for key in unknown))
     config = build_config(settings)

@@ -33,15 +33,15 @@ class Proposal:
 
 @dataclass(frozen=True)
 class Proposer:
-    """Optuna's define-by-run function. `numbers` follow the `earlier` trials of the study."""
+    """Optuna's define-by-run function. `numbers` follow the study's `finished` trials."""
 
     dimensions: Mapping[str, Dimension]
     numbers: list[int]
-    earlier: int
+    finished: int
 
     def __call__(self, trial: optuna.Trial) -> dict[str, Proposal]:
         point = {key: _suggest(trial, key, values) for key, values in self.dimensions.items()}
-        return {"proposal": Proposal(self.numbers[trial.number - self.earlier], point)}
+        return {"proposal": Proposal(self.numbers[trial.number - self.finished], point)}
 
 
 class TrialSampler(BaseSampler):
@@ -82,16 +82,24 @@ class TrialSampler(BaseSampler):
         raise AssertionError("every setting is sampled jointly")
 
 
-def study_with(finished: list[Trial], dimensions: Mapping[str, Dimension]) -> Any:
-    """An Optuna storage whose study already knows the finished trials."""
+def resume(
+    earlier: list[Trial], total: int, dimensions: Mapping[str, Dimension]
+) -> tuple[optuna.storages.BaseStorage, Proposer]:
+    """A study that knows the finished trials and retries the failed ones before it goes on."""
     optuna.logging.set_verbosity(optuna.logging.ERROR)
-    storage = optuna.storages.InMemoryStorage()
-    space = _distributions(dimensions)
-    optuna.create_study(storage=storage, study_name=STUDY, direction="maximize").add_trials(
+    storage, space = optuna.storages.InMemoryStorage(), _distributions(dimensions)
+    study = optuna.create_study(storage=storage, study_name=STUDY, direction="maximize")
+    study.add_trials(
         optuna.trial.create_trial(params=trial.point, distributions=space, value=trial.objective)
-        for trial in finished
+        for trial in earlier
+        if trial.status == "finished"
     )
-    return storage
+    failed = [trial for trial in earlier if trial.status == "failed"]
+    for trial in failed:
+        study.enqueue_trial(trial.point)
+    unstarted = sorted(set(range(total)) - {trial.number for trial in earlier})
+    numbers = [trial.number for trial in failed] + unstarted
+    return storage, Proposer(dimensions, numbers, len(earlier) - len(failed))
 
 
 def _suggest(trial: optuna.Trial, key: str, dimension: Dimension) -> Any:

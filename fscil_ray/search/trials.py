@@ -33,7 +33,7 @@ class TrialPlanner:
     """
 
     def __init__(self, space: SearchSpace, planner: Planner) -> None:
-        self.space, self.planner = space, planner
+        self.space, self.job_planner = space, planner
         values = {key: extremes(dimension) for key, dimension in space.dimensions.items()}
         most = {key: max(map(int, values[key])) for key in COUNTS if key in values}
         settings = build_config(space.fixed | most).protocol
@@ -52,8 +52,8 @@ class TrialPlanner:
 
     def jobs(self, point: Settings) -> list[Job]:
         config = self.config(point)
-        protocol, _ = resolve_protocol(config.protocol, self.planner.catalog)
-        return self.planner.jobs(config, protocol, self.division)
+        protocol, _ = resolve_protocol(config.protocol, self.job_planner.catalog)
+        return self.job_planner.jobs(config, protocol, self.division)
 
     def conclude(
         self, number: int, point: Settings, jobs: list[Job], results: list[Outcome | str]

@@ -14,6 +14,7 @@ from fscil_ray.config.sources import (
     settings_from,
     write_config,
 )
+from fscil_ray.data.catalog import first_few
 from fscil_ray.data.protocol import resolve_protocol
 from fscil_ray.distributed.pipeline import run_jobs
 from fscil_ray.distributed.placement import place
@@ -112,6 +113,8 @@ def _announce(config: Config, jobs: list[Job]) -> None:
         f"{split.protocol.describe()}; {len(split.queries('test').labels)} test images; "
         f"{split.protocol.resize} to {config.image_size} pixels."
     )
+    if left_out := [label for label in split.division.train if label not in split.protocol.classes]:
+        log.info(f"Classes that the protocol leaves out: {first_few(left_out)}.")
     for note in split.division.notes:
         log.info(note)
     for job in jobs[:: config.seeds]:

@@ -74,8 +74,8 @@ def _identity(planner: TrialPlanner) -> dict[str, Any]:
         flatten(planner.config(planner.first_point).model_dump())
         | {key: asdict(d) if isinstance(d, Range) else d for key, d in space.dimensions.items()}
         | {"objective": space.objective, "search seed": space.seed}
-        | {"weights": planner.planner.weights_digests}
-        | {"data_fingerprint": planner.planner.catalog.fingerprint}
+        | {"weights": planner.job_planner.weights_digests}
+        | {"data_fingerprint": planner.job_planner.catalog.fingerprint}
     )
 
 
@@ -92,19 +92,14 @@ def _announce(planner: TrialPlanner, trials: int) -> None:
 def _search(
     folder: OutFolder, planner: TrialPlanner, total: int, placement: Placement, stores: list[Any]
 ) -> None:
-    """Runs every trial that has not finished, failed ones included."""
-    earlier = (replace(t, test={}) for t in open_sweep(folder.path).trials)
-    trials = {trial.number: trial for trial in earlier}
-    finished = [trial for trial in trials.values() if trial.status == "finished"]
-    numbers = sorted(set(range(total)) - {trial.number for trial in finished})
+    trials = {trial.number: replace(trial, test={}) for trial in open_sweep(folder.path).trials}
 
     def record(trial: Trial) -> None:
         trials[trial.number] = trial
         write_trials(folder.path, list(trials.values()))
         log.info(describe_trial(trial))
 
-    if numbers:
-        search(planner, numbers, finished, placement, stores, record)
+    search(planner, list(trials.values()), total, placement, stores, record)
 
 
 def _conclude(
@@ -122,7 +117,7 @@ def _conclude(
     trials = {trial.number: trial for trial in result.trials}
     for trial in result.ranked[:TESTED_TRIALS]:
         jobs = planner.jobs(trial.point)
-        results = run_jobs(jobs, "test", placement, stores, planner.planner.board)
+        results = run_jobs(jobs, "test", placement, stores, planner.job_planner.board)
         if reasons := [result for result in results if isinstance(result, str)]:
             raise JobError(f"Trial {trial.number} could not be tested: {reasons[0]}")
         outcomes = [result for result in results if isinstance(result, Outcome)]

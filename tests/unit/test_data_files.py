@@ -68,6 +68,13 @@ def test_train_and_test_folders_match_classes_by_name(tmp_path):
         read_catalog(tmp_path / "set")
 
 
+def test_misnamed_sides_do_not_become_two_classes(images, tmp_path):
+    for name in ("train_set", "test_set"):
+        shutil.copytree(images, tmp_path / "set" / name)
+    with pytest.raises(UserError, match="Rename them to train and test"):
+        read_catalog(tmp_path / "set")
+
+
 def test_the_pack_holds_the_decoded_images_and_is_built_once(copy, cache, monkeypatch):
     monkeypatch.setattr("fscil_ray.data.pack.CHUNK_BYTES", 100_000)
     catalog = read_catalog(copy)

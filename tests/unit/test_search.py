@@ -8,27 +8,26 @@ from fscil_ray.config.sources import build_config, flatten, read_yaml, write_con
 from fscil_ray.data.catalog import read_catalog
 from fscil_ray.errors import UserError
 from fscil_ray.experiment.planner import Planner
+from fscil_ray.methods import setting_keys
 from fscil_ray.outputs.folder import OutFolder
 from fscil_ray.outputs.sweep_folder import Trial, open_sweep, write_trials
-from fscil_ray.search.sampler import STUDY, Proposer, TrialSampler, study_with
+from fscil_ray.search.sampler import STUDY, TrialSampler, resume
 from fscil_ray.search.space import Range, read_space
 from fscil_ray.search.trials import TrialPlanner
 
 SPACES = Path(__file__).parents[2] / "search_spaces"
 
 
-def searched(dimensions, count, score=lambda point: 0.0, finished=()):
-    trials = list(finished)
+def searched(dimensions, count, score=lambda point: 0.0, earlier=()):
+    trials = {trial.number: trial for trial in earlier}
+    storage, propose = resume(list(earlier), count, dimensions)
     sampler = TrialSampler(dimensions, seed=0)
-    study = optuna.load_study(
-        study_name=STUDY, storage=study_with(trials, dimensions), sampler=sampler
-    )
-    propose = Proposer(dimensions, list(range(len(trials), count)), len(trials))
-    while len(trials) < count:
+    study = optuna.load_study(study_name=STUDY, storage=storage, sampler=sampler)
+    for _ in propose.numbers:
         proposal = propose(asked := study.ask())["proposal"]
         study.tell(asked, score(proposal.point))
-        trials.append(Trial(proposal.number, proposal.point, score(proposal.point)))
-    return trials
+        trials[proposal.number] = Trial(proposal.number, proposal.point, score(proposal.point))
+    return list(trials.values())
 
 
 def test_a_small_space_is_covered_without_a_repeat():
@@ -46,6 +45,8 @@ def test_the_search_closes_in_and_resumes_as_if_unbroken():
     trials = searched(dimensions, 40, score)
     assert sum(trial.objective for trial in trials[20:]) / 20 > -0.7  # at random, -1.33
     assert searched(dimensions, 40, score, trials[:13]) == trials
+    failed = Trial(12, trials[12].point, error="the disk was full")
+    assert searched(dimensions, 40, score, [*trials[:12], failed]) == trials
 
 
 def test_a_range_takes_its_type_from_the_setting():
@@ -112,3 +113,8 @@ def test_a_written_config_reads_back_the_same(tmp_path):
     config = build_config({"protocol.classes": ["007", "no", "1e3", "é: [x]"], "train.lr": 1e-7})
     write_config(tmp_path / "config.yaml", config)
     assert build_config(flatten(read_yaml(tmp_path / "config.yaml"))) == config
+
+
+def test_the_docs_list_every_setting():
+    page = (SPACES.parent / "docs/settings.md").read_text()
+    assert [key for key in setting_keys() if f"`{key}`" not in page] == []
