@@ -33,7 +33,7 @@ class ProgressBoard:
     prefix: str = ""
 
     def within(self, name: str) -> "ProgressBoard":
-        return ProgressBoard(self.folder, f"{name}: ")
+        return ProgressBoard(self.folder, f"{self.prefix}{name}: ")
 
     @contextmanager
     def task(self, label: str, total: int, done: int = 0) -> Iterator[Advance]:
@@ -65,6 +65,9 @@ class ProgressBoard:
         for path in sorted(self.folder.glob("*.json")) if self.folder else []:
             with suppress(FileNotFoundError):
                 state = TaskState(**read_json(path))
+                if state.seconds_left is not None:  # counts down between posts
+                    age = max(0.0, time.time() - path.stat().st_mtime)
+                    state.seconds_left = max(0.0, state.seconds_left - age)
                 states[state.label] = state
         return list(states.values())
 

@@ -31,6 +31,10 @@ class BackboneSpec:
     def identity(self) -> tuple[str, int, str | None]:
         return self.name, self.image_size, self.weights_digest
 
+    @property
+    def takes_one_size(self) -> bool:
+        return "img_size" in self.options and "dynamic_img_size" not in self.options
+
     def build(
         self, device: torch.device, precision: Precision = "fp32", trained: Path | None = None
     ) -> "Backbone":
@@ -99,8 +103,7 @@ class Backbone(nn.Module):
 
     def feature_maps(self, normalised: Tensor) -> Tensor:
         """The last map or token sequence, in the network's own layout."""
-        takes_one_size = "img_size" in self.spec.options and len(self.spec.options) == 1
-        if takes_one_size and normalised.shape[-1] != self.spec.image_size:
+        if self.spec.takes_one_size and normalised.shape[-1] != self.spec.image_size:
             normalised = functional.interpolate(normalised, self.spec.image_size, mode="bilinear")
         with self._autocast():
             channels_last = normalised.contiguous(memory_format=torch.channels_last)

@@ -11,8 +11,9 @@ from huggingface_hub import hf_hub_download
 
 from fscil_ray.backbones.backbone import BackboneSpec, create_network, save_weights
 from fscil_ray.cache import Cache, file_digest, key_of
-from fscil_ray.errors import UserError, describe, did_you_mean
+from fscil_ray.errors import UserError, describe
 from fscil_ray.files import atomic
+from fscil_ray.messages import did_you_mean
 
 # timm's own default for this name is a later recipe; the FSCIL papers use torchvision's weights.
 ALIASES = {"resnet18": "resnet18.tv_in1k"}
@@ -128,7 +129,6 @@ def _load_published(spec: BackboneSpec, source: Path) -> Any:
     logging.getLogger("timm").setLevel(logging.ERROR)
     try:
         overlay = {"state_dict": load_state_dict(str(source), weights_only=True)}
-        overlay["custom_load"] = False  # type: ignore[assignment]
         torch.manual_seed(0)
         network = create_network(
             spec.name, pretrained=True, pretrained_cfg_overlay=overlay, **spec.options

@@ -9,7 +9,8 @@ from typing import NamedTuple
 
 from fscil_ray.cache import file_digest, key_of
 from fscil_ray.data.listing import Entry, Side, list_images
-from fscil_ray.errors import UserError, bullets, did_you_mean
+from fscil_ray.errors import UserError
+from fscil_ray.messages import bullets, did_you_mean, first_few
 
 
 class Sample(NamedTuple):
@@ -70,10 +71,6 @@ def unreadable_images(root: Path, problems: list[str]) -> UserError:
         f"{len(problems)} of the images in {root} cannot be read. Repair them or move them out:"
         + bullets(sorted(problems), limit=1000)
     )
-
-
-def first_few(names: list[str]) -> str:
-    return ", ".join(names[:4]) + (f" and {len(names) - 4} more" if len(names) > 4 else "")
 
 
 def _check_test_labels(samples: list[Sample]) -> None:

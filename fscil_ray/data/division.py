@@ -9,7 +9,8 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 
-from fscil_ray.data.catalog import Catalog, Sample, first_few
+from fscil_ray.data.catalog import Catalog, Sample
+from fscil_ray.messages import first_few
 
 ByClass = dict[str, list[Sample]]
 

@@ -3,7 +3,8 @@
 from typing import NamedTuple
 
 from fscil_ray.data.division import Division
-from fscil_ray.errors import UserError, bullets
+from fscil_ray.errors import UserError
+from fscil_ray.messages import bullets
 
 
 class Demand(NamedTuple):

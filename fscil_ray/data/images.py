@@ -15,7 +15,7 @@ CENTRE_CROP_SHARE = 224 / 256
 def read_square(path: Path, size: int, resize: Resize) -> np.ndarray:
     """Returns (size, size, 3) uint8."""
     # Naming the formats keeps Pillow from handing a disguised EPS file to Ghostscript.
-    with Image.open(path, formats=[name for name in FORMATS if name in _decoders()]) as stored:
+    with Image.open(path, formats=FORMATS) as stored:
         if stored.format == "TIFF" and getattr(stored, "n_frames", 1) > 1:
             raise ValueError("it is a stack of several images; save the one to use on its own")
         picture = _to_rgb(ImageOps.exif_transpose(stored))
@@ -29,10 +29,6 @@ def read_square(path: Path, size: int, resize: Resize) -> np.ndarray:
         fitted = (max(1, round(width * scale)), max(1, round(height * scale)))
         return _pad(np.asarray(picture.resize(fitted, Image.Resampling.BILINEAR)), size)
     return np.asarray(picture.resize((size, size), Image.Resampling.BILINEAR, box))
-
-
-def _decoders() -> set[str]:
-    return set(Image.registered_extensions().values())
 
 
 def _to_rgb(picture: Image.Image) -> Image.Image:

@@ -9,7 +9,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Literal, NamedTuple
 
-from fscil_ray.errors import UserError, bullets
+from fscil_ray.errors import UserError
+from fscil_ray.messages import bullets
 
 Side = Literal["train", "test"]
 

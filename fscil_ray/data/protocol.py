@@ -9,7 +9,8 @@ from fscil_ray.data.catalog import Catalog
 from fscil_ray.data.division import Division, divide, lot
 from fscil_ray.data.fit import Demand, check_fit
 from fscil_ray.data.listing import class_name
-from fscil_ray.errors import UserError, did_you_mean
+from fscil_ray.errors import UserError
+from fscil_ray.messages import did_you_mean
 
 NAMED: dict[str, dict[str, Any]] = {
     "emds7": {

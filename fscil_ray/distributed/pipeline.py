@@ -35,9 +35,11 @@ def run_jobs(
     calls: list[Any] = []
     for (index, job), store in zip(enumerate(jobs), cycle(stores)):
         if job.needs_training:
-            calls.append(failures[job.label])
+            calls.append(failures.get(job.label, "its model has gone from the cache"))
+        elif isinstance(reason := _result(embedding.get(index)), str):
+            calls.append(reason)
         else:
-            calls.append(_result(embedding.get(index)) or store.run_sessions.remote(job, role))
+            calls.append(store.run_sessions.remote(job, role))
     return [_result(call) for call in calls]
 
 
@@ -81,6 +83,7 @@ def _embed(job: Job, role: Role, placement: Placement, board: ProgressBoard) -> 
 
 
 def _result(call: Any) -> Any:
+    """A remote call's value, or the reason why it failed. Anything else passes through."""
     try:
         return ray.get(call) if isinstance(call, ray.ObjectRef) else call
     except ray.exceptions.RayError as error:

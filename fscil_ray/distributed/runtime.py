@@ -17,6 +17,7 @@ import ray
 import torch
 from ray._private import ray_constants
 from ray._private.utils import get_num_cpus
+from ray._raylet import AuthenticationTokenLoader
 
 from fscil_ray.errors import UserError
 
@@ -41,7 +42,6 @@ READ_AT_IMPORT: dict[str, Any] = {
 LOCAL = {
     "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # makes the node's address loopback, on Linux too
     "RAY_AUTH_MODE": "token",
-    "RAY_AUTH_TOKEN": secrets.token_hex(32),  # Ray reads it once a process
     "RAY_DISABLE_DOCKER_CPU_WARNING": "1",
 }
 
@@ -69,11 +69,16 @@ def local_environment() -> Iterator[Path]:
     parent = None if len(os.fsencode(tempfile.gettempdir())) <= 24 else "/tmp"
     with (
         tempfile.TemporaryDirectory(prefix="fr", dir=parent, ignore_cleanup_errors=True) as home,
-        mock.patch.dict(os.environ, LOCAL),
+        mock.patch.dict(os.environ, LOCAL, RAY_AUTH_TOKEN=secrets.token_hex(32)),
         mock.patch.object(ray_constants, "ENABLE_RAY_CLUSTER", False),  # read when Ray is imported
     ):
         Path(home, "ray_bootstrap_config.yaml").write_text("{}")
-        yield Path(home)
+        tokens = AuthenticationTokenLoader.instance()  # remembers the token of an earlier Ray
+        tokens.reset_cache()
+        try:
+            yield Path(home)
+        finally:
+            tokens.reset_cache()
 
 
 @contextmanager

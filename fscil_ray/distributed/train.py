@@ -52,15 +52,17 @@ def train_group(jobs: list[Job], placement: Placement, board: ProgressBoard) -> 
 
 
 def _train_on_worker(config: dict[str, Any]) -> Failures:
-    context, placement = ray.train.get_context(), config["placement"]
+    jobs, placement, board = config["jobs"], config["placement"], config["board"]
+    context = ray.train.get_context()
     device = placement.take_device()
     if placement.gpu:  # Train shows each worker all the GPUs of its group on that node
         torch.cuda.set_device(device := get_device())
     worker = Worker(device, context.get_world_rank(), context.get_world_size())
     failures = {}
-    for job in config["jobs"]:
+    for number, job in enumerate(jobs, 1):
         try:
-            train_base_model(job, worker, config["board"])
+            own_board = board.within(f"Model {number} of {len(jobs)}") if len(jobs) > 1 else board
+            train_base_model(job, worker, own_board)
         except JobError as error:  # raised on every worker at once, so the group can go on
             failures[job.label] = describe(error)
     return failures

@@ -2,7 +2,8 @@
 
 from fscil_ray.config.schema import Config, MethodSettings, keys_of, unknown_key, validate
 from fscil_ray.config.sources import SECTIONS, Settings, build_config
-from fscil_ray.errors import UserError, did_you_mean
+from fscil_ray.errors import UserError
+from fscil_ray.messages import did_you_mean
 from fscil_ray.methods.cosine import Cosine
 from fscil_ray.methods.fgde import Fgde
 from fscil_ray.methods.frozen import Frozen

@@ -15,8 +15,9 @@ import pyarrow as pa
 from filelock import FileLock, Timeout
 from pyarrow import parquet
 
-from fscil_ray.errors import UserError, bullets
+from fscil_ray.errors import UserError
 from fscil_ray.files import atomic, read_json, write_json
+from fscil_ray.messages import bullets
 
 FORMAT_VERSION = 1
 MANIFEST = "manifest.json"

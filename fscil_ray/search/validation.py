@@ -4,10 +4,10 @@ import math
 from dataclasses import replace
 
 from fscil_ray.config.schema import ProtocolSettings
-from fscil_ray.data.catalog import first_few
 from fscil_ray.data.division import Division, reserve_validation
 from fscil_ray.data.protocol import Protocol
 from fscil_ray.errors import UserError
+from fscil_ray.messages import first_few
 
 
 def with_validation(division: Division, protocol: Protocol, settings: ProtocolSettings) -> Division:

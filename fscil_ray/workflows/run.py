@@ -14,16 +14,16 @@ from fscil_ray.config.sources import (
     settings_from,
     write_config,
 )
-from fscil_ray.data.catalog import first_few
 from fscil_ray.data.protocol import resolve_protocol
 from fscil_ray.distributed.pipeline import run_jobs
 from fscil_ray.distributed.placement import place
 from fscil_ray.distributed.runtime import ray_runtime
 from fscil_ray.distributed.stores import store_actors
-from fscil_ray.errors import JobError, UserError, bullets
+from fscil_ray.errors import JobError, UserError
 from fscil_ray.experiment.job import Job
 from fscil_ray.experiment.results import write_model, write_tables
 from fscil_ray.experiment.sessions import Outcome
+from fscil_ray.messages import bullets, first_few
 from fscil_ray.methods import checked_config, unused_keys
 from fscil_ray.outputs.folder import OutFolder
 from fscil_ray.outputs.run_folder import SCHEMAS, Run, open_run

@@ -12,9 +12,10 @@ from fscil_ray.distributed.placement import Placement, place
 from fscil_ray.distributed.runtime import ray_runtime
 from fscil_ray.distributed.stores import store_actors
 from fscil_ray.distributed.tune import search
-from fscil_ray.errors import JobError, bullets
+from fscil_ray.errors import JobError
 from fscil_ray.experiment.results import write_split
 from fscil_ray.experiment.sessions import Outcome
+from fscil_ray.messages import bullets
 from fscil_ray.outputs.folder import OutFolder
 from fscil_ray.outputs.sweep_folder import TRIALS, WINNER, Sweep, Trial, open_sweep, write_trials
 from fscil_ray.report.sweep_tables import describe_trial
@@ -93,13 +94,16 @@ def _search(
     folder: OutFolder, planner: TrialPlanner, total: int, placement: Placement, stores: list[Any]
 ) -> None:
     trials = {trial.number: replace(trial, test={}) for trial in open_sweep(folder.path).trials}
+    done = sum(trial.status == "finished" for trial in trials.values())
+    with planner.job_planner.board.task("Trials", total, done) as advance:
 
-    def record(trial: Trial) -> None:
-        trials[trial.number] = trial
-        write_trials(folder.path, list(trials.values()))
-        log.info(describe_trial(trial))
+        def record(trial: Trial) -> None:
+            trials[trial.number] = trial
+            write_trials(folder.path, list(trials.values()))
+            log.info(describe_trial(trial))
+            advance()
 
-    search(planner, list(trials.values()), total, placement, stores, record)
+        search(planner, list(trials.values()), total, placement, stores, record)
 
 
 def _conclude(

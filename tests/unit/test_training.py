@@ -1,3 +1,4 @@
+import os
 import shutil
 from dataclasses import replace
 from functools import partial
@@ -132,6 +133,9 @@ def test_progress_estimates_the_time_left(tmp_path, monkeypatch):
     board = ProgressBoard(tmp_path / "board")
     with board.task("Resumed", total=100, done=40) as advance:
         advance(10)
+        [post] = board.folder.iterdir()
+        os.utime(post, (1000, 1000))
+        monkeypatch.setattr("fscil_ray.progress.time.time", lambda: 1020)
         [state] = board.running()
-    assert (state.done, state.seconds_left) == (50, 150)
+    assert (state.done, state.seconds_left) == (50, 150 - 20)
     assert board.running() == []

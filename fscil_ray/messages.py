@@ -1,0 +1,20 @@
+"""Phrases that errors and notes share."""
+
+from collections.abc import Iterable, Sequence
+from difflib import get_close_matches
+
+
+def did_you_mean(word: str, known: Iterable[str]) -> str:
+    """A sentence naming the nearest known word, or nothing if none is near."""
+    nearest = get_close_matches(word, list(known), n=1)
+    return f" Did you mean '{nearest[0]}'?" if nearest else ""
+
+
+def bullets(lines: Sequence[str], limit: int = 50) -> str:
+    """The lines as an indented list that follows a colon."""
+    rest = [f"... and {len(lines) - limit} more"] if len(lines) > limit else []
+    return "".join(f"\n  - {line}" for line in [*lines[:limit], *rest])
+
+
+def first_few(names: list[str]) -> str:
+    return ", ".join(names[:4]) + (f" and {len(names) - 4} more" if len(names) > 4 else "")
