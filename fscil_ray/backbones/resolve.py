@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from huggingface_hub import hf_hub_download
+from huggingface_hub import hf_hub_download, try_to_load_from_cache
 
 from fscil_ray.backbones.backbone import BackboneSpec, create_network, save_weights
 from fscil_ray.cache import Cache, file_digest, key_of
@@ -107,8 +107,9 @@ def _download(name: str, published: Any) -> Path:
             "--set pretrained=FILE, or train from random weights with --set pretrained=false."
         )
     repository, filename = published.hf_hub_id, "model.safetensors"
-    with suppress(FileNotFoundError):
-        return Path(hf_hub_download(repository, filename, local_files_only=True))
+    # hf_hub_download contacts the hub even with local_files_only.
+    if isinstance(downloaded := try_to_load_from_cache(repository, filename), str):
+        return Path(downloaded)
     log.info(f"Downloading the weights of {name}.")
     try:
         return Path(hf_hub_download(repository, filename))

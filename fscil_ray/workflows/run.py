@@ -109,7 +109,7 @@ def _merge(config: AnyPath | None, settings: Mapping[str, Any], named: dict[str,
 def _announce(config: Config, jobs: list[Job]) -> None:
     split = jobs[0].split
     log.info(
-        f"Protocol {config.protocol.name or '(derived from the data)'}: "
+        f"Protocol {config.protocol.name or '(custom)'}: "
         f"{split.protocol.describe()}; {len(split.queries('test').labels)} test images; "
         f"{split.protocol.resize} to {config.image_size} pixels."
     )
