@@ -64,6 +64,21 @@ def test_missing_weights_say_what_to_fetch(cache, tmp_path, monkeypatch):
         resolve_backbone("resnet18", None, 32, cache)
 
 
+def test_downloaded_weights_are_used_without_the_hub(cache, tmp_path, monkeypatch):
+    repository, revision = tmp_path / "models--timm--test_resnet.r160_in1k", "0" * 40
+    for folder in ("refs", f"snapshots/{revision}"):
+        (repository / folder).mkdir(parents=True)
+    (repository / "refs/main").write_text(revision)
+    weights = timm.create_model("test_resnet").state_dict()
+    save_file(weights, repository / f"snapshots/{revision}/model.safetensors")
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", str(tmp_path))
+    monkeypatch.setattr(
+        "fscil_ray.backbones.resolve.hf_hub_download", lambda *_, **__: pytest.fail("asked the hub")
+    )
+    network = resolve_backbone("test_resnet", None, 32, cache).build(CPU).network
+    assert network.conv1[0].weight.equal(weights["conv1.0.weight"])
+
+
 def test_sizes_that_a_backbone_cannot_take_are_refused(cache):
     with pytest.raises(UserError, match="image_size=224"):
         resolve_backbone("densenet121", False, 16, cache)
