@@ -17,7 +17,7 @@ import ray
 import torch
 from ray._private import ray_constants
 from ray._private.utils import get_num_cpus
-from ray._raylet import AuthenticationTokenLoader
+from ray._raylet import AuthenticationTokenLoader  # type: ignore[attr-defined]
 
 from fscil_ray.errors import UserError
 
