@@ -1,6 +1,7 @@
 """How a config's workers fit on the cluster."""
 
-from dataclasses import dataclass
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -10,7 +11,10 @@ from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from fscil_ray.config.schema import Config
 from fscil_ray.errors import UserError
+from fscil_ray.experiment.job import Job
+from fscil_ray.experiment.memory import step_bytes_per_image
 
+SAFE_MEMORY_SHARE = 0.6  # the rest is for gradients, weights and the processes themselves
 MOST_THREADS = 8  # beyond this, two models side by side finish sooner than one after the other
 
 
@@ -37,14 +41,34 @@ class Placement:
         return f"{self.workers} worker{'s' * (self.workers > 1)} a model, with {each} a worker"
 
 
-def place(config: Config, scratch: Path) -> Placement:
+def place(config: Config, jobs: list[Job], scratch: Path) -> Placement:
     """Refuses what can never be met, for which Ray would wait for ever."""
     nodes = [node for node in ray.nodes() if node["Alive"]]
     cpus = [int(node["Resources"].get("CPU", 0)) for node in nodes]
     gpus = [int(node["Resources"].get("GPU", 0)) for node in nodes]
     placement = fit(config, cpus, gpus, scratch)
     _check_shared(scratch, nodes)
-    return placement
+    if placement.gpu:
+        return placement
+    memory = sum(node["Resources"]["memory"] for node in nodes if node["Resources"].get("CPU"))
+    return replace(placement, groups=min([placement.groups, *groups_in_memory(jobs, memory)]))
+
+
+def groups_in_memory(jobs: list[Job], memory: float) -> Iterator[int]:
+    """For each kind of job to train, how many fit at once. Running out would freeze a laptop."""
+    kinds = {(job.method.name, job.backbone.identity): job for job in jobs if job.needs_training}
+    for job in kinds.values():
+        assert job.recipe is not None
+        batch_size, per_image = job.recipe.batch_size, step_bytes_per_image(job)
+        if (needed := batch_size * per_image) > memory:
+            fits = max(2 * job.workers, int(SAFE_MEMORY_SHARE * memory / per_image))
+            raise UserError(
+                f"Training {job.method.name} with batches of {batch_size} at {job.pack.size} "
+                f"pixels needs about {needed / 1e9:.1f} GB of memory; {memory / 1e9:.1f} GB is "
+                "available. On a CPU, image_size=64 is far quicker, and the method frozen trains "
+                f"nothing. This fits: --set train.batch_size={fits}"
+            )
+        yield max(1, int(SAFE_MEMORY_SHARE * memory / needed))
 
 
 def fit(config: Config, cpus: list[int], gpus: list[int], scratch: Path) -> Placement:

@@ -81,7 +81,7 @@ def run(
             return open_run(folder.path)
 
         with ray_runtime(address):
-            placement = place(resolved, workspace.scratch)
+            placement = place(resolved, jobs, workspace.scratch)
             log.info(f"Running with {placement.describe()}.")
             facts = workspace.facts(placement) | {
                 "methods": {job.method.name: _method_facts(job) for job in jobs},

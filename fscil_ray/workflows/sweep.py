@@ -57,7 +57,8 @@ def sweep(
         _announce(planner, total)
 
         with ray_runtime(address):
-            placement = place(planner.config(planner.first_point), workspace.scratch)
+            point = planner.first_point
+            placement = place(planner.config(point), planner.jobs(point), workspace.scratch)
             log.info(f"Running with {placement.describe()}, {placement.groups} trial(s) at once.")
             notes = list(planner.division.notes)
             with (

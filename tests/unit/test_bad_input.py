@@ -7,10 +7,10 @@ import pytest
 
 from fscil_ray.cli import main
 from fscil_ray.config.sources import build_config
-from fscil_ray.distributed.placement import fit
+from fscil_ray.distributed.placement import fit, groups_in_memory
 from fscil_ray.errors import UserError
 from fscil_ray.outputs.folder import OutFolder
-from tests.helpers import TINY, as_arguments
+from tests.helpers import TINY, as_arguments, plan
 
 
 @pytest.fixture
@@ -124,6 +124,14 @@ def test_resources_that_are_lacking_are_refused():
         fit(build_config({"workers": 3}), [2], [0], None)
     with pytest.raises(UserError, match=r"1 GPU.*0 available.*device=cpu"):
         fit(build_config({"device": "cuda"}), [2], [0], None)
+
+
+def test_a_step_too_large_for_the_memory_is_refused_with_a_batch_that_fits(images):
+    # ResNet-20 at 32 pixels keeps 19 convolution outputs and 19 activations: 1.5 MB an image.
+    settings = {"method": "cosine", "image_size": 32, "train.batch_size": 20}
+    with pytest.raises(UserError, match=r"train\.batch_size=7$"):
+        list(groups_in_memory(plan(images, settings), memory=20e6))
+    assert list(groups_in_memory(plan(images, settings), memory=120e6)) == [2]
 
 
 @pytest.mark.parametrize("arguments", [["--help"], ["best", "nowhere"]])
