@@ -83,7 +83,6 @@ def _list_folder(root: Path) -> Listing:
         sides = {top["train"]: "train", top["test"]: "test"}
     elif "train" in top and not top.keys() - VALIDATION_NAMES - {"train"}:
         sides = {top["train"]: None}
-
     elif misnamed := _misnamed_sides(top):
         raise UserError(
             f"{' and '.join(misnamed)} in {root} look like sides of a split, not classes. "
@@ -117,7 +116,7 @@ def _misnamed_sides(top: dict[str, Path]) -> list[str]:
     found = [
         folder.name
         for name, folder in top.items()
-        if {"train", "training", "test", "testing"} & set(re.split(r"[^a-z]", name))
+        if {"train", "test"} & set(map(_side_name, re.split(r"[^a-z]", name)))
         and any(child.is_dir() for child in _visible(folder))
     ]
     return found if len(found) > 1 else []

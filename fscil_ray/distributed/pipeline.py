@@ -56,13 +56,14 @@ def run_job_here(
 def _train_missing(jobs: list[Job], placement: Placement, board: ProgressBoard) -> dict[str, str]:
     """Returns the reason for each failure, by job label. Launches nothing for cached models."""
     pending = [job for job in jobs if job.needs_training]
-    shares = [pending[group :: placement.groups] for group in range(placement.groups)]
+    groups = min(placement.groups, len(pending))
+    shares = [pending[group::groups] for group in range(groups)]
     # fit() blocks and takes over Ctrl-C, so each runs in a task of its own.
     launch = ray.remote(num_cpus=0, scheduling_strategy="DEFAULT")(_train_group)
-    calls = [launch.remote(share, placement, board) for share in shares if share]
+    calls = [launch.remote(share, placement, board) for share in shares]
     failures: dict[str, str] = {}
     try:
-        for share, result in zip(shares, map(_result, calls), strict=False):
+        for share, result in zip(shares, map(_result, calls), strict=True):
             lost = isinstance(result, str)
             failures |= {job.label: result for job in share} if lost else result
     except KeyboardInterrupt:  # frees the workers of a Ray that outlives this command
