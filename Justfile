@@ -1,5 +1,7 @@
 set positional-arguments
 
+import 'cluster/recipes.just'
+
 # List the recipes
 default:
     @just --list
@@ -11,6 +13,14 @@ demo *arguments:
 # Run the tests, on real Ray and with no download
 test *arguments:
     pytest "$@"
+
+# Run the long fault tests, which the test recipe leaves out
+slow *arguments:
+    pytest -m slow "$@"
+
+# Run a benchmark, such as: just bench sweep_overhead
+bench name *arguments:
+    @name="$1"; shift; python -m "benchmarks.$name" "$@"
 
 # Check style, types and the direction of imports
 lint:

@@ -9,13 +9,14 @@ if TYPE_CHECKING:
     from fscil_ray.outputs.run_folder import open_run
     from fscil_ray.outputs.sweep_folder import open_sweep
     from fscil_ray.workflows.run import run
-    from fscil_ray.workflows.sweep import sweep
+    from fscil_ray.workflows.sweep import plan_sweep, sweep
 
-__all__ = ["JobError", "UserError", "open_run", "open_sweep", "run", "sweep"]
+__all__ = ["JobError", "UserError", "open_run", "open_sweep", "plan_sweep", "run", "sweep"]
 
 _HOMES = {
     "run": "workflows.run",
     "sweep": "workflows.sweep",
+    "plan_sweep": "workflows.sweep",
     "open_run": "outputs.run_folder",
     "open_sweep": "outputs.sweep_folder",
 }

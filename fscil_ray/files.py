@@ -2,31 +2,53 @@
 
 import json
 import shutil
+import tempfile
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+from fscil_ray.locations import Location, RemotePath
+
 
 @contextmanager
-def atomic(path: Path) -> Iterator[Path]:
-    """Yields a draft path to write a file or folder at, and renames it to `path` on success."""
+def atomic(path: Location) -> Iterator[Path]:
+    """Yields a local draft to write a file or folder at, which becomes `path` on success."""
+    if isinstance(path, RemotePath):
+        with tempfile.TemporaryDirectory() as folder:
+            yield Path(folder, "draft")
+            path.upload(Path(folder, "draft"))
+        return
     path.parent.mkdir(parents=True, exist_ok=True)
     draft = path.with_name(f".{uuid.uuid4().hex}.draft")
     try:
         yield draft
+        if draft.is_dir():
+            shutil.rmtree(path, ignore_errors=True)
         draft.replace(path)
+    except OSError as error:
+        if error.errno and not error.filename:  # a failed write() does not say where
+            raise OSError(error.errno, error.strerror, str(path)) from error
+        raise
     finally:
         if draft.is_dir():
             shutil.rmtree(draft)
         draft.unlink(missing_ok=True)
 
 
-def write_json(path: Path, content: Any) -> None:
+def write_json(path: Location, content: Any) -> None:
     with atomic(path) as draft:
         draft.write_text(json.dumps(content, indent=1) + "\n", encoding="utf-8")
 
 
-def read_json(path: Path) -> Any:
+def read_json(path: Location) -> Any:
     return json.loads(path.read_bytes())
+
+
+def children(folder: Location) -> list[Location]:
+    """Without hidden files, such as drafts. A missing folder has none."""
+    try:
+        return [child for child in folder.iterdir() if not child.name.startswith(".")]
+    except FileNotFoundError:
+        return []

@@ -18,3 +18,7 @@ def bullets(lines: Sequence[str], limit: int = 50) -> str:
 
 def first_few(names: list[str]) -> str:
     return ", ".join(names[:4]) + (f" and {len(names) - 4} more" if len(names) > 4 else "")
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"

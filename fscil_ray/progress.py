@@ -1,75 +1,85 @@
-"""Progress that any process can post and the driver can display: one small file per task."""
+"""Progress that any process can post, and the driver displays."""
 
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
-from dataclasses import asdict, dataclass
-from pathlib import Path
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
 from typing import Protocol
-from uuid import uuid4
 
-from fscil_ray.files import read_json, write_json
-
-POST_INTERVAL_SECONDS = 0.5
+POST_INTERVAL_SECONDS = 1.0
 
 
 class Advance(Protocol):
     def __call__(self, steps: int = 1) -> None: ...
 
 
-@dataclass
+@dataclass(frozen=True)
 class TaskState:
-    label: str
     done: int
     total: int
     seconds_left: float | None = None
 
 
+class RunningTasks:
+    """In the driver. A restarted task replaces the entry that its dead process left."""
+
+    def __init__(self) -> None:
+        self._posts: dict[str, tuple[TaskState, float]] = {}
+
+    def post(self, label: str, state: TaskState | None) -> None:
+        if state is None:
+            self._posts.pop(label, None)
+        else:
+            self._posts[label] = state, time.monotonic()
+
+    def forget(self, prefix: str) -> None:
+        """For tasks whose processes may have died without a last post."""
+        for label in list(self._posts):
+            if label.startswith(prefix):
+                self.post(label, None)
+
+    def states(self) -> dict[str, TaskState]:
+        """By label, oldest first. The estimates count down between posts."""
+        states = {}
+        for label, (state, posted) in self._posts.copy().items():
+            if state.seconds_left is not None:
+                left = state.seconds_left - (time.monotonic() - posted)
+                state = replace(state, seconds_left=max(0.0, left))
+            states[label] = state
+        return states
+
+
 @dataclass(frozen=True)
 class ProgressBoard:
-    """Without a folder, posts go nowhere."""
-
-    folder: Path | None = None
+    post: Callable[[str, TaskState | None], None]
     prefix: str = ""
 
     def within(self, name: str) -> "ProgressBoard":
-        return ProgressBoard(self.folder, f"{self.prefix}{name}: ")
+        return ProgressBoard(self.post, f"{self.prefix}{name}: ")
 
     @contextmanager
     def task(self, label: str, total: int, done: int = 0) -> Iterator[Advance]:
-        if self.folder is None:
-            yield lambda steps=1: None
-            return
-        path = self.folder / f"{time.time_ns()}-{uuid4().hex}.json"
-        state = TaskState(self.prefix + label, done, total)
+        label, reached = self.prefix + label, done
         started = posted = time.monotonic()
 
         def advance(steps: int = 1) -> None:
-            nonlocal posted
-            state.done += steps
+            nonlocal posted, reached
+            reached += steps
             now = time.monotonic()
             if now - posted >= POST_INTERVAL_SECONDS:
                 posted = now
-                state.seconds_left = (now - started) / (state.done - done) * (total - state.done)
-                write_json(path, asdict(state))
+                left = (now - started) / (reached - done) * (total - reached)
+                self.post(label, TaskState(reached, total, left))
 
-        write_json(path, asdict(state))
+        self.post(label, TaskState(done, total))
         try:
             yield advance
         finally:
-            path.unlink(missing_ok=True)
-
-    def running(self) -> list[TaskState]:
-        """Oldest first. A restarted task replaces the entry that its dead process left."""
-        states = {}
-        for path in sorted(self.folder.glob("*.json")) if self.folder else []:
-            with suppress(FileNotFoundError):
-                state = TaskState(**read_json(path))
-                if state.seconds_left is not None:  # counts down between posts
-                    age = max(0.0, time.time() - path.stat().st_mtime)
-                    state.seconds_left = max(0.0, state.seconds_left - age)
-                states[state.label] = state
-        return list(states.values())
+            self.post(label, None)
 
 
-SILENT = ProgressBoard()
+def _nowhere(label: str, state: TaskState | None) -> None:
+    pass
+
+
+SILENT = ProgressBoard(_nowhere)

@@ -1,11 +1,16 @@
+import logging
 import os
+import uuid
+from urllib.parse import urlencode
 
 import pytest
+from pyarrow.fs import S3FileSystem
 
-from fscil_ray.cache import Cache
+from fscil_ray.cache.folder import Cache
 from fscil_ray.data.generated import generate_microorganisms
 
 os.environ["HF_HUB_OFFLINE"] = "1"  # no test downloads anything
+os.environ["AWS_EC2_METADATA_DISABLED"] = "true"  # nor asks a cloud where it is running
 
 
 @pytest.fixture(autouse=True)
@@ -18,3 +23,20 @@ def cache(tmp_path, monkeypatch):
 def images(tmp_path_factory):
     """8 classes x 24 generated images. Tests that alter them work on a copy."""
     return generate_microorganisms(tmp_path_factory.mktemp("data") / "images", 8, 24)
+
+
+@pytest.fixture
+def bucket(monkeypatch):
+    """An S3 server on loopback. Yields a function from a path to its URI."""
+    from moto.server import ThreadedMotoServer
+
+    for name in ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY"):
+        monkeypatch.setenv(name, "testing")
+    logging.getLogger("werkzeug").setLevel(logging.ERROR)
+    server = ThreadedMotoServer("127.0.0.1", port=0, verbose=False)
+    server.start()
+    endpoint, name = f"127.0.0.1:{server.get_host_and_port()[1]}", uuid.uuid4().hex
+    options = {"endpoint_override": endpoint, "scheme": "http", "region": "us-east-1"}
+    S3FileSystem(**options, allow_bucket_creation=True).create_dir(name)
+    yield lambda path: f"s3://{name}/{path}?{urlencode(options)}"
+    server.stop()

@@ -1,10 +1,16 @@
-import torch
+import time
 
-from fscil_ray.cache import Cache, key_of
+import torch
+from safetensors.torch import load_file
+
+from fscil_ray.cache.folder import Cache
+from fscil_ray.cache.keys import key_of
 from fscil_ray.config.sources import build_config, flatten
 from fscil_ray.data.catalog import Catalog, Sample, read_catalog
 from fscil_ray.data.protocol import resolve_protocol
 from fscil_ray.experiment.planner import Planner
+from fscil_ray.search.space import read_space
+from fscil_ray.search.trials import TrialPlanner
 from fscil_ray.training.objective import Batch
 
 CPU = torch.device("cpu")
@@ -34,6 +40,30 @@ def plan(data, settings=None):
     config = build_config(TINY | flatten(settings or {}))
     planner = Planner(read_catalog(data), Cache.open())
     return planner.jobs(config, *resolve_protocol(config.protocol, planner.catalog))
+
+
+def space(search, **options):
+    """A search space over tiny trainings of one epoch."""
+    fixed = {k: v for k, v in (TINY | {"train.epochs": 1}).items() if k not in search}
+    return {"config": fixed | options.pop("config", {}), "search": search} | options
+
+
+def trial_planner(data, content, overrides=None):
+    return TrialPlanner(
+        read_space(content, overrides or {}), Planner(read_catalog(data), Cache.open())
+    )
+
+
+def weights_of(job):
+    return load_file(job.cache.fetch(job.model_name))
+
+
+def wait_for(condition, seconds=180):
+    deadline = time.monotonic() + seconds
+    while not (found := condition()):
+        assert time.monotonic() < deadline
+        time.sleep(0.02)
+    return found
 
 
 def catalog_of(counts):

@@ -1,13 +1,13 @@
 """The backbone as methods see it: images in, feature maps and pooled features out."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import torch
-from safetensors.torch import load_file, save_file
+from safetensors.torch import load_file, save
 from torch import Tensor, nn
 from torch.nn import functional
 
@@ -24,7 +24,7 @@ class BackboneSpec:
     width: int
     mean: tuple[float, ...]
     std: tuple[float, ...]
-    weights: Path | None = None  # None: random initialisation
+    weights: str | None = None  # their name in the cache; None for random initialisation
     weights_digest: str | None = None  # of the file that the user or the hub supplied
 
     @property
@@ -36,10 +36,10 @@ class BackboneSpec:
         return "img_size" in self.options and "dynamic_img_size" not in self.options
 
     def build(
-        self, device: torch.device, precision: Precision = "fp32", trained: Path | None = None
+        self, weights: Path | None, device: torch.device, precision: Precision = "fp32"
     ) -> "Backbone":
         network = create_network(self.name, **self.options)
-        if weights := trained or self.weights:
+        if weights:
             network.load_state_dict(load_file(weights))
         backbone = Backbone(network, self, uses_bf16(precision, device)).to(device)
         for parameter in backbone.parameters():
@@ -57,10 +57,10 @@ def create_network(name: str, **options: Any) -> Any:
     return timm.create_model(name, num_classes=0, **options)
 
 
-def save_weights(network: nn.Module, path: Path, **metadata: str) -> None:
+def weights_as_bytes(network: nn.Module, **metadata: str) -> bytes:
     plain = torch.contiguous_format  # safetensors takes neither channels-last nor shared memory
     state = network.state_dict()
-    save_file({k: v.cpu().clone(memory_format=plain) for k, v in state.items()}, path, metadata)
+    return save({k: v.cpu().clone(memory_format=plain) for k, v in state.items()}, metadata)
 
 
 def uses_bf16(precision: Precision, device: torch.device) -> bool:
@@ -128,5 +128,5 @@ class Backbone(nn.Module):
             for norm in norms:
                 norm.track_running_stats = True
 
-    def _autocast(self) -> torch.autocast:
-        return torch.autocast(self.mean.device.type, torch.bfloat16, enabled=self.bf16)
+    def _autocast(self) -> AbstractContextManager:
+        return torch.autocast(self.mean.device.type, torch.bfloat16) if self.bf16 else nullcontext()

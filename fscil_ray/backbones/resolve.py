@@ -9,10 +9,10 @@ from typing import Any
 import torch
 from huggingface_hub import hf_hub_download, try_to_load_from_cache
 
-from fscil_ray.backbones.backbone import BackboneSpec, create_network, save_weights
-from fscil_ray.cache import Cache, file_digest, key_of
+from fscil_ray.backbones.backbone import BackboneSpec, create_network, weights_as_bytes
+from fscil_ray.cache.folder import Cache
+from fscil_ray.cache.keys import file_digest, key_of
 from fscil_ray.errors import UserError, describe
-from fscil_ray.files import atomic
 from fscil_ray.messages import did_you_mean
 
 # timm's own default for this name is a later recipe; the FSCIL papers use torchvision's weights.
@@ -51,17 +51,17 @@ def resolve_backbone(
         if not source.is_file():
             raise UserError(f"pretrained={source}: no such file. Give true, false or a file.")
         digest = file_digest(source)
-        weights = cache.folder("weights") / f"{key_of(name, options, digest)}.safetensors"
-        if not weights.exists():
-            with atomic(weights) as draft:
-                save_weights(_load_published(spec, source), draft)
+        key = key_of(name, options, digest)
+        cache.keep(key, [key])
+        if not cache.has(weights := f"weights/{key}.safetensors"):
+            cache.write(weights, weights_as_bytes(_load_published(spec, source)))
     return replace(spec, weights=weights, weights_digest=digest)
 
 
 def check_crop_size(spec: BackboneSpec, size: int) -> None:
     try:
         with torch.random.fork_rng(devices=[]), torch.no_grad():
-            backbone = replace(spec, weights=None).build(torch.device("cpu")).eval()
+            backbone = spec.build(None, torch.device("cpu")).eval()
             backbone(torch.zeros(1, 3, size, size))
     except Exception as error:
         raise UserError(

@@ -3,7 +3,7 @@
 import json
 import tempfile
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Argument, Option, Typer
 
@@ -18,14 +18,20 @@ app = Typer(
 )
 
 DATA_HELP = "A folder of class folders, or a CSV with the columns path and label."
-Out = Annotated[str, Option(metavar="DIR", help="Where the results go. The same command resumes.")]
+OUT_HELP = "A folder or a URI such as s3://bucket/runs/a. The same command resumes."
 Assignments = Annotated[
     list[str] | None,
     Option("--set", metavar="KEY=VALUE", help="Any setting, such as train.epochs=10. Repeatable."),
 ]
 Address = Annotated[
-    str | None, Option(metavar="HOST:PORT", help="Join this Ray cluster instead of running here.")
+    str | None,
+    Option(metavar="HOST:PORT", help="Join this Ray cluster, or with 'auto' this machine's."),
 ]
+Wait = Annotated[
+    str | None,
+    Option(metavar="TIME", help="Wait this long for an autoscaler's nodes, such as 20m."),
+]
+AsJson = Annotated[bool, Option("--json", help="Print JSON instead of tables.")]
 
 
 @app.command(epilog="Example: fscil demo --out runs/demo")
@@ -42,7 +48,7 @@ def demo(
 @app.command(epilog="Example: fscil run images --out runs/a --protocol emds7 --method fgde")
 def run(
     data: Annotated[Path, Argument(help=DATA_HELP)],
-    out: Out,
+    out: Annotated[str, Option(metavar="DIR", help=OUT_HELP)],
     method: Annotated[
         list[str] | None,
         Option(metavar="NAME", help="frozen, cosine, savc or fgde (the default). Repeatable."),
@@ -62,9 +68,10 @@ def run(
     workers: Annotated[
         int | None, Option(metavar="N", help="DDP workers a model. Default: 1.")
     ] = None,
-    config: Annotated[Path | None, Option(metavar="FILE", help="Settings as YAML.")] = None,
+    config: Annotated[str | None, Option(metavar="FILE", help="Settings as YAML.")] = None,
     assignments: Assignments = None,
     address: Address = None,
+    wait: Wait = None,
 ) -> None:
     """Train on the base classes, then add the others session by session."""
     from fscil_ray.config.sources import parse_assignments
@@ -84,6 +91,7 @@ def run(
         config=config,
         settings=settings,
         address=address,
+        wait=wait,
     )
     show(run_tables(result))
 
@@ -92,31 +100,74 @@ def run(
 def sweep(
     space: Annotated[Path, Argument(help="The search space, as YAML.")],
     data: Annotated[Path, Option(help=DATA_HELP)],
-    out: Out,
+    out: Annotated[str | None, Option(metavar="DIR", help=OUT_HELP)] = None,
     trials: Annotated[int | None, Option(metavar="N", help="Default: the file's count.")] = None,
+    time_budget: Annotated[
+        str | None, Option(metavar="TIME", help="Start no trial after this long, such as 36h.")
+    ] = None,
     assignments: Assignments = None,
     address: Address = None,
+    wait: Wait = None,
+    dry_run: Annotated[
+        bool, Option("--dry-run", help="List the trials, trainings and resources, and stop.")
+    ] = False,
 ) -> None:
     """Search settings with Ray Tune and Optuna, ranked on validation images."""
     from fscil_ray.config.sources import parse_assignments
+    from fscil_ray.report.forecast_tables import forecast_tables
+    from fscil_ray.report.sweep_tables import retrain_hint, sweep_tables
+    from fscil_ray.report.tables import show
 
-    settings = parse_assignments(assignments or [])
-    best(
-        fscil_ray.sweep(space, data, out, trials=trials, settings=settings, address=address).folder
-    )
+    options: dict[str, Any] = {"trials": trials, "time_budget": time_budget, "address": address}
+    options["settings"] = parse_assignments(assignments or [])
+    if dry_run:
+        show(forecast_tables(fscil_ray.plan_sweep(space, data, out, **options)))
+    elif out is None:
+        raise fscil_ray.UserError("Give --out DIR for the results, or --dry-run.")
+    else:
+        result = fscil_ray.sweep(space, data, out, wait=wait, **options)
+        show([*sweep_tables(result), *retrain_hint(result)])
 
 
-@app.command(epilog="Example: fscil best runs/s")
+@app.command(epilog="Example: fscil best runs/s --save winner.yaml")
 def best(
-    folder: Annotated[Path, Argument(metavar="DIR", help="A sweep's --out.")],
-    as_json: Annotated[bool, Option("--json", help="Print JSON instead of tables.")] = False,
+    folder: Annotated[str, Argument(metavar="DIR", help="A sweep's --out.")],
+    as_json: AsJson = False,
+    top: Annotated[
+        int | None, Option(metavar="N", min=1, help="Configs to list. Default: 10, or all tested.")
+    ] = None,
+    save: Annotated[
+        Path | None, Option(metavar="FILE", help="Copy the winner here, for 'fscil run --config'.")
+    ] = None,
 ) -> None:
     """Summarise a sweep, finished or not."""
-    from fscil_ray.report.sweep_tables import retrain_hint, sweep_json, sweep_tables
+    from fscil_ray.report.sweep_json import sweep_json
+    from fscil_ray.report.sweep_tables import retrain_hint, sweep_tables
     from fscil_ray.report.tables import show
 
     result = fscil_ray.open_sweep(folder)
+    if save:
+        result.save_winner(save)
     if as_json:
         print(json.dumps(sweep_json(result), indent=2))
     else:
-        show([*sweep_tables(result), *retrain_hint(result)])
+        show([*sweep_tables(result, top), *retrain_hint(result, save)])
+
+
+@app.command(epilog="Example: fscil cache --clear")
+def cache(
+    clear: Annotated[
+        bool, Option("--clear", help="Delete all that no running command needs.")
+    ] = False,
+    as_json: AsJson = False,
+) -> None:
+    """Show the cache of decoded images, models and embeddings, or clear it."""
+    from fscil_ray.cache.upkeep import survey
+    from fscil_ray.report.cache_tables import cache_tables
+    from fscil_ray.report.tables import show
+
+    usage = survey(clear)
+    if as_json:
+        print(json.dumps(usage, indent=2))
+    else:
+        show(cache_tables(usage))

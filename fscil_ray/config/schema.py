@@ -1,5 +1,6 @@
 """The settings of an experiment. None means that the protocol, method or data decides."""
 
+import re
 from collections.abc import Mapping
 from typing import Annotated, Any, Literal, TypeVar
 
@@ -15,6 +16,16 @@ def _not_a_truth_value(value: Any) -> Any:
     return value
 
 
+def _in_seconds(value: Any) -> Any:
+    part = r"(\d+\.?\d*) *([smhd]) *"
+    if not isinstance(value, str) or value.replace(".", "", 1).isdigit():
+        return _not_a_truth_value(value)
+    if not re.fullmatch(f"({part})+", value.lower()):
+        raise ValueError("write a time such as 90s, 20m, 1h30m or 2d")
+    units = {"s": 1, "m": 60, "h": 3600, "d": 86_400}
+    return sum(float(count) * units[unit] for count, unit in re.findall(part, value.lower()))
+
+
 Whole = Annotated[int, BeforeValidator(_not_a_truth_value)]
 Real = Annotated[float, BeforeValidator(_not_a_truth_value)]
 Count = Annotated[Whole, Field(ge=1)]
@@ -22,6 +33,8 @@ Weight = Annotated[Real, Field(ge=0)]
 Positive = Annotated[Real, Field(gt=0)]
 Fraction = Annotated[Real, Field(gt=0, lt=1)]
 Pixels = Annotated[Whole, Field(ge=8, le=2048)]
+Seconds = Annotated[float, BeforeValidator(_in_seconds), Field(ge=0)]
+Device = Literal["auto", "cpu", "cuda"]
 Resize = Literal["pad", "stretch", "crop"]
 Precision = Literal["auto", "fp32", "bf16"]
 
@@ -74,7 +87,8 @@ class Config(Section):
     seeds: Annotated[Count, Field(le=1000)] = 1
     draws: Annotated[Count, Field(le=10_000)] = 5
     workers: Count = 1
-    device: Literal["auto", "cpu", "cuda"] = "auto"
+    device: Device = "auto"
+    share_gpus: bool | None = None
     precision: Precision = "auto"
     protocol: ProtocolSettings = ProtocolSettings()
     train: TrainSettings = TrainSettings()

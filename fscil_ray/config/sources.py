@@ -9,6 +9,7 @@ from ruamel.yaml import YAML, YAMLError
 from fscil_ray.config.schema import Config, validate
 from fscil_ray.errors import UserError
 from fscil_ray.files import atomic
+from fscil_ray.locations import Location
 
 Settings = dict[str, Any]
 
@@ -24,11 +25,11 @@ def _yaml() -> YAML:
     return yaml
 
 
-def read_yaml(path: Path) -> dict[str, Any]:
+def read_yaml(path: Location) -> dict[str, Any]:
     try:
         content = _yaml().load(path.read_bytes())
     except OSError as error:
-        raise UserError(f"Cannot read {path}: {error.strerror}.") from error
+        raise UserError(f"Cannot read {path}: {error.strerror or error}.") from error
     except (YAMLError, ValueError) as error:
         raise UserError(f"{path} is not valid YAML: {error}") from error
     if not isinstance(content, dict | None):
@@ -36,7 +37,7 @@ def read_yaml(path: Path) -> dict[str, Any]:
     return content or {}
 
 
-def write_config(path: Path, config: Config) -> None:
+def write_config(path: Location, config: Config) -> None:
     with atomic(path) as draft:
         _yaml().dump(config.model_dump(mode="json", exclude_none=True), draft)
 

@@ -7,7 +7,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
 
-from fscil_ray.cache import file_digest, key_of
+from fscil_ray.cache.keys import file_digest, key_of
 from fscil_ray.data.listing import Entry, Side, list_images
 from fscil_ray.errors import UserError
 from fscil_ray.messages import bullets, did_you_mean, first_few
@@ -36,7 +36,7 @@ class Catalog:
         return key_of(self.samples)
 
 
-def read_catalog(data: Path) -> Catalog:
+def read_catalog(data: Path, cores: int = 1) -> Catalog:
     root, entries, unused = list_images(data.expanduser().resolve())
     entries.sort(key=lambda entry: entry.path)
     problems = []
@@ -48,7 +48,7 @@ def read_catalog(data: Path) -> Catalog:
             problems.append(f"{entry.path}: {error.strerror}")
             return Sample(*entry, "")
 
-    with ThreadPoolExecutor() as threads:
+    with ThreadPoolExecutor(cores) as threads:
         samples = list(threads.map(identify, entries))
     if problems:
         raise unreadable_images(root, problems)

@@ -1,7 +1,6 @@
 """The pack: every image decoded once into a memory-mapped Arrow file, addressed by digest."""
 
-import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import lru_cache
@@ -11,7 +10,8 @@ import numpy as np
 import pyarrow as pa
 from PIL import UnidentifiedImageError
 
-from fscil_ray.cache import Cache, key_of
+from fscil_ray.cache.folder import Cache
+from fscil_ray.cache.keys import key_of
 from fscil_ray.config.schema import Resize
 from fscil_ray.data.catalog import Catalog, unreadable_images
 from fscil_ray.data.images import FORMATS, READER_VERSION, read_square
@@ -23,19 +23,23 @@ CHUNK_BYTES = 32 * 2**20
 
 @dataclass(frozen=True)
 class Pack:
-    path: Path
+    key: str
     size: int
     resize: Resize
+
+    @property
+    def name(self) -> str:
+        return f"packs/{self.key}.arrow"
 
     @property
     def recipe(self) -> tuple[int, int, str]:
         """With an image's digest, this determines its pixels."""
         return READER_VERSION, self.size, self.resize
 
-    def read(self, digests: Sequence[str]) -> np.ndarray:
-        """Returns (images, size, size, 3) uint8."""
-        pixels = _map_pixels(self.path)
-        return np.stack([pixels[digest] for digest in digests]).reshape(-1, self.size, self.size, 3)
+    def open(self, cache: Cache) -> Callable[[Sequence[str]], np.ndarray]:
+        """A function from digests to their (images, size, size, 3) uint8 pixels."""
+        pixels, shape = _map_pixels(cache.fetch(self.name)), (-1, self.size, self.size, 3)
+        return lambda digests: np.stack([pixels[digest] for digest in digests]).reshape(shape)
 
 
 @lru_cache(maxsize=4)
@@ -48,18 +52,27 @@ def _map_pixels(path: Path) -> dict[str, np.ndarray]:
 
 
 def build_pack(
-    catalog: Catalog, size: int, resize: Resize, cache: Cache, board: ProgressBoard = SILENT
+    catalog: Catalog,
+    size: int,
+    resize: Resize,
+    cache: Cache,
+    board: ProgressBoard = SILENT,
+    cores: int = 1,
 ) -> Pack:
     digests = sorted({sample.digest for sample in catalog.samples})
     key = key_of(digests, READER_VERSION, size, resize)
-    pack = Pack(cache.folder("packs") / f"{key}.arrow", size, resize)
+    pack = Pack(key, size, resize)
+    cache.keep(key, [key])
     with cache.lock(key):
-        if not pack.path.exists():
-            _decode_into(pack, catalog, digests, board)
+        if not cache.has(pack.name):
+            with atomic(cache.root / pack.name) as draft:
+                _decode_into(draft, pack, catalog, digests, board, cores)
     return pack
 
 
-def _decode_into(pack: Pack, catalog: Catalog, digests: list[str], board: ProgressBoard) -> None:
+def _decode_into(
+    path: Path, pack: Pack, catalog: Catalog, digests: list[str], board: ProgressBoard, cores: int
+) -> None:
     paths = {sample.digest: catalog.root / sample.path for sample in catalog.samples}
     reasons: dict[str, str] = {}
     image_bytes = pack.size * pack.size * 3
@@ -76,9 +89,8 @@ def _decode_into(pack: Pack, catalog: Catalog, digests: list[str], board: Progre
     schema = pa.schema({"digest": pa.string(), "pixels": pa.list_(pa.uint8(), image_bytes)})
     chunk_rows = max(1, min(1024, CHUNK_BYTES // image_bytes))
     with (
-        atomic(pack.path) as draft,
-        pa.ipc.new_file(str(draft), schema) as writer,
-        ThreadPoolExecutor(os.cpu_count()) as threads,
+        pa.ipc.new_file(str(path), schema) as writer,
+        ThreadPoolExecutor(cores) as threads,
         board.task("Decoding images", len(digests)) as advance,
     ):
         for start in range(0, len(digests), chunk_rows):

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from fscil_ray.data.catalog import Sample
@@ -29,9 +29,18 @@ class Split:
     protocol: Protocol
     division: Division
     seed: int
+    _supports: dict[tuple[int, int], LabelledImages] = field(
+        default_factory=dict, init=False, compare=False, repr=False
+    )
 
     def support(self, session: int, draw: int = 0) -> LabelledImages:
         """The training images of a session."""
+        key = session, draw if session else 0
+        if key not in self._supports:
+            self._supports[key] = self._drawn(*key)
+        return self._supports[key]
+
+    def _drawn(self, session: int, draw: int) -> LabelledImages:
         count = self.protocol.shots if session else self.protocol.base_samples
         purpose = f"shots {self.seed} {draw}" if session else f"base {self.seed}"
         chosen = {

@@ -1,91 +1,158 @@
 """Takes jobs through training, embedding and sessions on the cluster."""
 
-from itertools import cycle
+import logging
+import time
+from collections import defaultdict
+from collections.abc import Iterable
+from dataclasses import replace
 from typing import Any
 
 import ray
 
+from fscil_ray.cache.claims import Claims
+from fscil_ray.cache.upkeep import size_limit, trim
 from fscil_ray.data.split import Role
-from fscil_ray.distributed.placement import Placement
-from fscil_ray.errors import describe
-from fscil_ray.experiment.base_model import train_base_model
-from fscil_ray.experiment.embeddings import embed, unembedded
+from fscil_ray.distributed.cluster import Cluster
+from fscil_ray.distributed.failures import result_of
+from fscil_ray.distributed.hub import ON_HEAD
+from fscil_ray.distributed.link import Link
+from fscil_ray.errors import Failure, disk_full
+from fscil_ray.experiment.embeddings import embed, needs_device, unembedded
 from fscil_ray.experiment.job import Job
-from fscil_ray.experiment.sessions import Outcome
-from fscil_ray.progress import ProgressBoard
-from fscil_ray.training.worker import Worker
+from fscil_ray.experiment.placement import Placement
+from fscil_ray.experiment.sessions import Result
+
+MOST_CLAIMS = 200  # each is an open file
+
+Failures = dict[str, Failure]  # by model key
+
+log = logging.getLogger(__name__)
 
 
 def run_jobs(
-    jobs: list[Job], role: Role, placement: Placement, stores: list[Any], board: ProgressBoard
-) -> list[Outcome | str]:
-    """For each job, its outcome or the reason why it failed."""
-    failures = _train_missing(jobs, placement, board)
-    embed_task = ray.remote(
+    jobs: list[Job], role: Role, cluster: Cluster, keep_head: bool = False
+) -> list[Result]:
+    """`keep_head` is for the first job's outcome."""
+    cluster.link.cache.keep("jobs", {job.model_key for job in jobs})
+    trim(cluster.link.cache, size_limit())
+    placement = cluster.capacity.place(jobs[0], len(jobs))
+    slots = min(len(jobs), cluster.capacity.groups(placement) * placement.workers)
+    stores = [cluster.stores.actor(slot) for slot in range(slots)]  # they start meanwhile
+    failures = _fill_cache(jobs, role, cluster)
+    calls = {
+        n: stores[n % slots].run_sessions.remote(job, role, cluster.link, keep_head and n == 0)
+        for n, job in enumerate(jobs)
+        if job.model_key not in failures
+    }
+    results = dict(zip(calls, _gather(list(calls.values()), cluster, []), strict=True))
+    return [results.get(n) or failures[job.model_key] for n, job in enumerate(jobs)]
+
+
+def embed_remotely(job: Job, digests: list[str], placement: Placement, link: Link) -> Any:
+    task = ray.remote(
         num_cpus=placement.threads,
-        num_gpus=int(placement.gpu),
+        num_gpus=placement.gpus,
         max_calls=0,  # keeps a GPU process for the next model
         scheduling_strategy="DEFAULT",  # outside a calling trial's own reservation
     )(_embed)
-    embedding = {
-        index: embed_task.remote(job, role, placement, board)
-        for index, job in enumerate(jobs)
-        if not job.needs_training and unembedded(job, role)
-    }
-    calls: list[Any] = []
-    for (index, job), store in zip(enumerate(jobs), cycle(stores)):
-        if job.needs_training:
-            calls.append(failures.get(job.label, "its model has gone from the cache"))
-        elif isinstance(reason := _result(embedding.get(index)), str):
-            calls.append(reason)
-        else:
-            calls.append(store.run_sessions.remote(job, role))
-    return [_result(call) for call in calls]
+    return task.remote(job, digests, placement, link)
 
 
-def run_job_here(
-    job: Job, role: Role, placement: Placement, store: Any, board: ProgressBoard
-) -> Outcome | str:
-    """For a process that holds a device itself, and so saves the seconds that a `fit()` costs."""
-    device = placement.take_device()
-    train_base_model(job, Worker(device), board)
-    embed(job, role, device, board)
-    return _result(store.run_sessions.remote(job, role))
+def _embed(job: Job, digests: list[str], placement: Placement, link: Link) -> None:
+    embed(link.adopt(job), digests, placement.take_device(), link.board)
 
 
-def _train_missing(jobs: list[Job], placement: Placement, board: ProgressBoard) -> dict[str, str]:
-    """Returns the reason for each failure, by job label. Launches nothing for cached models."""
-    pending = [job for job in jobs if job.needs_training]
-    groups = min(placement.groups, len(pending))
-    shares = [pending[group::groups] for group in range(groups)]
-    # fit() blocks and takes over Ctrl-C, so each runs in a task of its own.
-    launch = ray.remote(num_cpus=0, scheduling_strategy="DEFAULT")(_train_group)
-    calls = [launch.remote(share, placement, board) for share in shares]
-    failures: dict[str, str] = {}
-    try:
-        for share, result in zip(shares, map(_result, calls), strict=True):
-            lost = isinstance(result, str)
-            failures |= {job.label: result for job in share} if lost else result
-    except KeyboardInterrupt:  # frees the workers of a Ray that outlives this command
-        for call in calls:
-            ray.cancel(call, force=True)
-        raise
+def _fill_cache(jobs: list[Job], role: Role, cluster: Cluster) -> Failures:
+    """Computes what it can claim, and then waits for what another command is computing."""
+    failures: Failures = {}
+    unseen, announced = jobs, False
+    while unseen := [job for job in unseen if needs_device(job, role)]:
+        with Claims(cluster.link.cache) as claims:
+            for job in unseen:
+                if len(claims.held) < MOST_CLAIMS:
+                    claims.take(job.model_key)
+            alike = defaultdict(list)
+            for job in unseen:
+                if job.model_key in claims.held:
+                    alike[job.workers, job.device].append(job)
+            unseen = [job for job in unseen if job.model_key not in claims.held]
+            for group in alike.values():
+                failures |= _compute(group, role, cluster)
+        if not alike:
+            if not announced:
+                log.info("Waiting for another command, which is computing the same model.")
+            announced = True
+            time.sleep(1)
     return failures
 
 
-def _train_group(jobs: list[Job], placement: Placement, board: ProgressBoard) -> dict[str, str]:
-    from fscil_ray.distributed.train import train_group  # seconds that only this task should pay
+def _compute(jobs: list[Job], role: Role, cluster: Cluster) -> Failures:
+    models = {job.model_key: job for job in jobs}
+    placements = (cluster.capacity.place(job, len(models)) for job in models.values())
+    placement = min(placements, key=cluster.capacity.groups)
+    failures = _train([job for job in models.values() if job.needs_training], placement, cluster)
 
-    return train_group(jobs, placement, board)
+    needed = defaultdict(set)  # several seeds of an untrained method share one model
+    for job in jobs:
+        if job.model_key not in failures:
+            needed[job.model_key].update(job.digests(role))
+    single = replace(placement, workers=1, memory=0)
+    calls = {
+        key: embed_remotely(models[key], missing, single, cluster.link)
+        for key, digests in needed.items()
+        if (missing := unembedded(models[key], sorted(digests)))
+    }
+    results = _gather(list(calls.values()), cluster, [single])
+    failures |= {key: result for key, result in zip(calls, results, strict=True) if result}
+
+    cramped = {key for key, failure in failures.items() if failure.kind == "memory"}
+    if placement.shares_gpu and cramped:
+        whole = [replace(job, shares_gpu=False) for job in jobs if job.model_key in cramped]
+        return {k: f for k, f in failures.items() if k not in cramped} | _compute(
+            whole, role, cluster
+        )
+    return failures
 
 
-def _embed(job: Job, role: Role, placement: Placement, board: ProgressBoard) -> None:
-    embed(job, role, placement.take_device(), board)
+def _train(jobs: list[Job], placement: Placement, cluster: Cluster) -> Failures:
+    groups = min(cluster.capacity.groups(placement), len(jobs))
+    shares = [jobs[group::groups] for group in range(groups)]
+    # fit() blocks and takes over Ctrl-C, so each runs in a task of its own.
+    launcher = ray.remote(num_cpus=0, resources=ON_HEAD, max_retries=0)(_launch)
+    calls = [launcher.remote(share, placement, cluster.link) for share in shares]
+    failures: Failures = {}
+    for share, result in zip(shares, _gather(calls, cluster, [placement]), strict=True):
+        if isinstance(result, Failure):
+            result = {job.model_key: result for job in share if job.needs_training}
+        failures |= result
+    _check(failures.values())
+    cluster.tidy_after(cluster.link)
+    return failures
 
 
-def _result(call: Any) -> Any:
-    """A remote call's value, or the reason why it failed. Anything else passes through."""
+def _launch(jobs: list[Job], placement: Placement, link: Link) -> Failures:
+    from fscil_ray.distributed.train import Launch, train_group  # seconds that only this task pays
+
+    return train_group(Launch(jobs, placement, link))
+
+
+def _gather(calls: list[Any], cluster: Cluster, placements: list[Placement]) -> list[Any]:
+    """Each call's value or failure. Ends the calls if the command cannot go on."""
+    pending = calls
     try:
-        return ray.get(call) if isinstance(call, ray.ObjectRef) else call
-    except ray.exceptions.RayError as error:
-        return describe(getattr(error, "cause", None) or error)
+        while pending:
+            _, pending = ray.wait(pending, num_returns=len(pending), timeout=1)
+            cluster.capacity.insist_on(placements)
+    finally:
+        for call in pending:  # frees the workers of a Ray that outlives this command
+            ray.cancel(call, force=bool(placements))
+    results = [result_of(call) for call in calls]
+    _check(result for result in results if isinstance(result, Failure))
+    return results
+
+
+def _check(failures: Iterable[Failure]) -> None:
+    for failure in failures:
+        log.debug(failure.details or failure.reason)
+        if failure.kind == "disk":
+            raise disk_full(failure.reason)

@@ -14,15 +14,14 @@ from urllib.parse import urlsplit
 
 import psutil
 import ray
-import torch
 from ray._private import ray_constants
-from ray._private.utils import get_num_cpus
 from ray._raylet import AuthenticationTokenLoader  # type: ignore[attr-defined]
 
+from fscil_ray.distributed.machine import this_machine
 from fscil_ray.errors import UserError
 
 CONNECT_SECONDS = 10
-OBJECT_STORE_BYTES = 256 * 2**20  # images and embeddings travel through the cache instead
+OBJECT_STORE_BYTES = 256 * 2**20  # on one machine, images and embeddings stay in the cache
 
 QUIET = {
     "RAY_USAGE_STATS_ENABLED": "0",
@@ -33,6 +32,9 @@ QUIET = {
     "RAY_AIR_NEW_OUTPUT": "0",  # the newer reporter prints to stdout even when told not to
     "TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1",
     "TUNE_DISABLE_SIGINT_HANDLER": "1",
+    "TUNE_GLOBAL_CHECKPOINT_S": "1000000000",  # a sweep resumes from its own table instead
+    "TUNE_MAX_PENDING_TRIALS_PG": "1000",  # our schedule decides how many start
+    "TUNE_WARN_INSUFFICENT_RESOURCE_THRESHOLD_S": "1000000000",
 }
 READ_AT_IMPORT: dict[str, Any] = {
     # Under `uv run`, Ray would upload the current folder and build an environment in it.
@@ -54,7 +56,26 @@ def ray_runtime(address: str | None = None) -> Iterator[None]:
         if not ray.is_initialized():
             stack.enter_context(mock.patch.multiple(ray_constants, **READ_AT_IMPORT))
             stack.enter_context(mock.patch("ray._private.utils.set_sigterm_handler"))  # ours stays
+            stack.enter_context(_noise_to_the_log())
             stack.enter_context(_local() if address is None else _joined(address))
+        yield
+
+
+@contextmanager
+def _noise_to_the_log() -> Iterator[None]:
+    """Ray's messages and its workers' output reach only the handlers added to the `ray` logger."""
+    logger = logging.getLogger("ray")
+
+    def to_logger(data: dict[str, Any], ignore_prefix: bool) -> None:
+        source = data.get("actor_name") or data.get("task_name") or data.get("pid")
+        for line in data["lines"]:
+            if source != "autoscaler" or "event_summary" in line:  # not its status every 5 seconds
+                logger.info(f"({source} on {data.get('ip', 'a node')}) {line}")
+
+    with (
+        mock.patch.object(logger, "handlers", [logging.NullHandler()]),
+        mock.patch("ray._private.worker.print_to_stdstream", to_logger),
+    ):
         yield
 
 
@@ -84,18 +105,19 @@ def local_environment() -> Iterator[Path]:
 @contextmanager
 def _local() -> Iterator[None]:
     worker_environment = {"HOME": str(Path.home())}
+    machine = this_machine()
     with local_environment() as home:
         try:
             with mock.patch.dict(os.environ, HOME=str(home)):
                 ray.init(
                     address="local",
-                    num_cpus=granted_cpus(),
-                    num_gpus=torch.cuda.device_count(),
+                    num_cpus=machine.cpus,
+                    num_gpus=machine.gpus,
+                    _memory=int(machine.memory),
                     include_dashboard=False,
                     object_store_memory=OBJECT_STORE_BYTES,
                     runtime_env={"env_vars": worker_environment},
-                    logging_level=logging.CRITICAL,
-                    log_to_driver=False,
+                    configure_logging=False,
                     _temp_dir=str(home),
                 )
             yield
@@ -116,12 +138,7 @@ def _joined(address: str) -> Iterator[None]:
             if "://" in address or not parts.hostname or not parts.port:
                 raise ValueError("write HOST:PORT, or auto")
             socket.create_connection((parts.hostname, parts.port), CONNECT_SECONDS).close()
-        ray.init(
-            address,
-            runtime_env={"env_vars": QUIET},
-            logging_level=logging.CRITICAL,
-            log_to_driver=False,
-        )
+        ray.init(address, runtime_env={"env_vars": QUIET}, configure_logging=False)
     except (OSError, ValueError, ray.exceptions.AuthenticationError) as error:
         raise UserError(
             f"Cannot join a Ray cluster at {address}: {error}. "
@@ -131,12 +148,6 @@ def _joined(address: str) -> Iterator[None]:
         yield
     finally:
         ray.shutdown()
-
-
-def granted_cpus() -> int:
-    """Ray knows a container's quota, but not the cores that SLURM or taskset allow."""
-    cpus = max(1, get_num_cpus())
-    return min(cpus, len(os.sched_getaffinity(0))) if hasattr(os, "sched_getaffinity") else cpus
 
 
 def _processes_of(home: Path) -> list[psutil.Process]:

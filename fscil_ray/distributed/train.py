@@ -1,68 +1,98 @@
 """Base training on Ray Train: one `fit()` for each group of workers, shared by its models."""
 
+import tempfile
 import uuid
+from dataclasses import dataclass, replace
 from typing import Any
 
 import ray.train
 import torch
-from ray.train.torch import TorchConfig, TorchTrainer, get_device
+from ray.train.torch import TorchTrainer, get_device
 
-from fscil_ray.distributed.placement import Placement
-from fscil_ray.distributed.rendezvous import LoopbackConfig
-from fscil_ray.errors import JobError, describe
-from fscil_ray.experiment.base_model import train_base_model
+from fscil_ray.distributed.failures import failure_of
+from fscil_ray.distributed.link import Link
+from fscil_ray.distributed.rendezvous import Rendezvous
+from fscil_ray.errors import Failure, JobError
+from fscil_ray.experiment.base_model import Review, train_base_model
 from fscil_ray.experiment.job import Job
-from fscil_ray.progress import ProgressBoard
+from fscil_ray.experiment.placement import Placement
 from fscil_ray.training.worker import Worker
 
 RESTARTS = 2
 
-Failures = dict[str, str]  # the reason, by job label
+Failures = dict[str, Failure]  # by model key
 
 
-def train_group(jobs: list[Job], placement: Placement, board: ProgressBoard) -> Failures:
+@dataclass(frozen=True)
+class Launch:
+    jobs: list[Job]
+    placement: Placement
+    link: Link
+    review: Review | None = None
+
+
+def train_group(launch: Launch) -> Failures:
     """Trains the jobs one after another on one group of workers. One that fails, fails alone."""
-    backend = "nccl" if placement.gpu else "gloo"
-    trainer = TorchTrainer(
-        _train_on_worker,
-        train_loop_config={"jobs": jobs, "placement": placement, "board": board},
-        torch_config=LoopbackConfig(backend=backend, folder=str(placement.scratch))
-        if placement.one_node or placement.workers == 1
-        else TorchConfig(backend=backend),
-        scaling_config=ray.train.ScalingConfig(
-            num_workers=placement.workers,
-            use_gpu=placement.gpu,
-            resources_per_worker=placement.worker_resources,
-        ),
-        run_config=ray.train.RunConfig(
-            name=uuid.uuid4().hex,  # resuming is left to our own checkpoints
-            storage_path=str(placement.scratch),
-            failure_config=ray.train.FailureConfig(max_failures=RESTARTS),
-        ),
-    )
-    try:
-        return trainer.fit().return_value
-    except ray.train.TrainingFailedError as error:
-        if len(jobs) == 1:
-            causes = list(getattr(error, "worker_failures", {}).values()) or [error]
-            return {jobs[0].label: describe(causes[0])}
+    placement = launch.placement
+    # Train keeps nothing of ours there, and only this node looks: checkpoints go to the cache.
+    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as storage:
+        trainer = TorchTrainer(
+            _train_on_worker,
+            train_loop_config={"launch": launch},
+            torch_config=Rendezvous(backend="nccl" if placement.gpus else "gloo"),
+            scaling_config=ray.train.ScalingConfig(
+                num_workers=placement.workers,
+                use_gpu=bool(placement.gpus),
+                resources_per_worker=placement.worker_resources,
+            ),
+            run_config=ray.train.RunConfig(
+                name=uuid.uuid4().hex,
+                storage_path=storage,
+                failure_config=ray.train.FailureConfig(max_failures=RESTARTS),
+            ),
+        )
+        try:
+            return trainer.fit().return_value
+        except ray.train.TrainingFailedError as error:
+            failure = _root_cause(error)
+    pending = [job for job in launch.jobs if launch.link.adopt(job).needs_training]
+    if len(launch.jobs) == 1 or failure.kind == "disk":
+        return {job.model_key: failure for job in pending}
     # Some model brings its workers down. Apart, the others can finish.
-    alone = (train_group([job], placement, board) for job in jobs if job.needs_training)
-    return {label: reason for failures in alone for label, reason in failures.items()}
+    alone = (train_group(replace(launch, jobs=[job])) for job in pending)
+    return {key: failure for failures in alone for key, failure in failures.items()}
+
+
+def _root_cause(error: Exception) -> Failure:
+    """The other workers of a group fail too, with nothing to say but that a peer is gone."""
+    causes = list(getattr(error, "worker_failures", {}).values()) or [error]
+    failures = [failure_of(getattr(cause, "health_check_failure", cause)) for cause in causes]
+    return min(failures, key=lambda failure: failure.kind == "error")
 
 
 def _train_on_worker(config: dict[str, Any]) -> Failures:
-    jobs, placement, board = config["jobs"], config["placement"], config["board"]
-    context = ray.train.get_context()
-    device = placement.take_device()
-    if placement.gpu:  # Train shows each worker all the GPUs of its group on that node
-        torch.cuda.set_device(device := get_device())
-    worker = Worker(device, context.get_world_rank(), context.get_world_size())
-    failures = {}
-    for number, job in enumerate(jobs, 1):
+    launch: Launch = config["launch"]
+    link, context = launch.link, ray.train.get_context()
+    if launch.placement.gpus:  # Train shows each worker all the GPUs of its group on that node
+        torch.cuda.set_device(get_device())
+    worker = Worker(
+        launch.placement.take_device(), context.get_world_rank(), context.get_world_size()
+    )
+    if worker.leads:
+        link.launches.note(link.board.prefix, ray.util.get_current_placement_group())
+    failures: Failures = {}
+    for number, job in enumerate(launch.jobs, 1):
         try:
-            own_board = board.within(f"Model {number} of {len(jobs)}") if len(jobs) > 1 else board
-            train_base_model(job, worker, own_board)
-        except JobError as error:  # raised on every worker at once, so the group can go on
-            failures[job.label] = describe(error)
+            many = len(launch.jobs) > 1
+            board = (
+                link.board.within(f"Model {number} of {len(launch.jobs)}") if many else link.board
+            )
+            train_base_model(link.adopt(job), worker, board, launch.review)
+        except Exception as error:
+            # A JobError is raised on every worker at once. After any other, its peers would hang.
+            if worker.count > 1 and not isinstance(error, JobError):
+                raise
+            failures[job.model_key] = failure = Failure.of(error)
+            if failure.kind == "disk":
+                return {job.model_key: failure for job in launch.jobs}
     return failures

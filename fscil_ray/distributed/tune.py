@@ -1,101 +1,188 @@
-"""The search on Ray Tune, with Optuna proposing the points."""
+"""Runs a sweep's schedule on Ray Tune: a Tune trial for each task."""
 
+import tempfile
 import uuid
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
+from functools import partial
+from itertools import count
 from typing import Any
 
 from ray import tune
-from ray.tune.search.optuna import OptunaSearch
 
-from fscil_ray.distributed.pipeline import run_job_here, run_jobs
-from fscil_ray.distributed.placement import Placement
-from fscil_ray.errors import describe
-from fscil_ray.outputs.sweep_folder import Trial
-from fscil_ray.search.sampler import STUDY, TrialSampler, resume
-from fscil_ray.search.trials import TrialPlanner
+from fscil_ray.distributed.cluster import Cluster
+from fscil_ray.distributed.failures import failure_of, result_of
+from fscil_ray.distributed.hub import ON_HEAD, named_actor
+from fscil_ray.distributed.link import Link
+from fscil_ray.distributed.pipeline import embed_remotely
+from fscil_ray.errors import Failure
+from fscil_ray.experiment.base_model import Review, train_base_model
+from fscil_ray.experiment.embeddings import embed
+from fscil_ray.experiment.job import Job
+from fscil_ray.experiment.placement import Placement
+from fscil_ray.experiment.sessions import Result
+from fscil_ray.search import pruning
+from fscil_ray.search.schedule import Schedule, Task
+from fscil_ray.training.worker import Worker
 
 
-def search(
-    planner: TrialPlanner,
-    earlier: list[Trial],
-    total: int,
-    placement: Placement,
-    stores: list[Any],
-    record: Callable[[Trial], None],
-) -> None:
-    """Runs what is left of `total` trials, and passes each to `record` as it ends."""
-    space = planner.space
-    storage, proposer = resume(earlier, total, space.dimensions)
-    if not proposer.numbers:
+def search(schedule: Schedule, cluster: Cluster, on_train: bool) -> None:
+    """With `on_train`, each training launches Ray Train. Otherwise it runs in a warm Tune actor."""
+    if schedule.done:
         return
-    searcher = OptunaSearch(
-        proposer,
-        metric="objective",
-        mode="max",
-        sampler=TrialSampler(space.dimensions, space.seed),
-        storage=storage,
-        study_name=STUDY,
-    )
-    # A trial that launches Train must hold no CPU, or its own workers could starve.
-    resources = placement.worker_resources if placement.workers == 1 else {"memory": 2**20}
-    trainable = tune.with_parameters(
-        _run_trial, context=_Context(planner, replace(placement, groups=1), stores)
-    )
-    tune.Tuner(
-        tune.with_resources(trainable, tune.PlacementGroupFactory([resources])),
-        tune_config=tune.TuneConfig(
-            search_alg=searcher,
-            num_samples=len(proposer.numbers),
-            max_concurrent_trials=placement.groups,
-            reuse_actors=True,
-        ),
-        run_config=tune.RunConfig(
-            name=uuid.uuid4().hex,  # a sweep resumes from its own table, never from Tune's state
-            storage_path=str(placement.scratch),
-            callbacks=[_Recorder(record)],
-            failure_config=tune.FailureConfig(max_failures=1),
-            verbose=0,
-        ),
-    ).fit()
+    searcher = _Searcher(schedule, cluster, on_train)
+    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as storage:
+        tuner = tune.Tuner(
+            _Runner,
+            tune_config=tune.TuneConfig(
+                search_alg=searcher,
+                num_samples=-1,
+                reuse_actors=True,
+                trial_dirname_creator=lambda trial: trial.trial_id,
+            ),
+            run_config=tune.RunConfig(
+                name=uuid.uuid4().hex,
+                storage_path=storage,
+                callbacks=[_EachStep(searcher.collect)],
+                checkpoint_config=tune.CheckpointConfig(checkpoint_at_end=False),
+                verbose=0,
+            ),
+        )
+        tuner.fit()
 
 
 @dataclass(frozen=True)
-class _Context:
-    planner: TrialPlanner
+class _Assignment:
+    jobs: list[Job]
     placement: Placement
-    stores: list[Any]
+    on_train: bool
+    computes: bool
+    link: Link
+    store: str
+    review: Review | None
 
 
-def _run_trial(config: dict[str, Any], context: _Context) -> dict[str, Any]:
-    planner, placement = context.planner, context.placement
-    number, point = config["proposal"].number, config["proposal"].point
-    store = context.stores[number % len(context.stores)]
-    board = planner.job_planner.board.within(f"Trial {number}")
+class _Desk:
+    """Jobs and results pass through here, as Tune would keep those of every trial in memory."""
+
+    def __init__(self) -> None:
+        self.assignments: dict[str, _Assignment] = {}
+        self.results: dict[str, list[Result]] = {}
+
+    def take(self, ticket: str) -> _Assignment:
+        return self.assignments[ticket]
+
+    def hand_in(self, ticket: str, results: list[Result]) -> None:
+        self.results[ticket] = results
+
+
+class _Runner(tune.Trainable):
+    @classmethod
+    def default_resource_request(cls, config: dict[str, Any]) -> tune.PlacementGroupFactory:
+        return tune.PlacementGroupFactory([dict(config["resources"])])
+
+    def reset_config(self, new_config: dict[str, Any]) -> bool:
+        return True
+
+    def step(self) -> dict[str, Any]:
+        desk, ticket = self.config["desk"], self.config["ticket"]
+        assignment = desk.take(ticket)
+        desk.hand_in(ticket, [_run(job, assignment) for job in assignment.jobs])
+        return {"done": True}
+
+
+def _run(job: Job, assignment: _Assignment) -> Result:
     try:
-        jobs = planner.jobs(point)
-        if placement.workers == 1:
-            outcomes = [run_job_here(job, "validation", placement, store, board) for job in jobs]
-        else:
-            outcomes = run_jobs(jobs, "validation", placement, [store], board)
-        trial = planner.conclude(number, point, jobs, outcomes)
+        compute = _compute_on_train if assignment.on_train else _compute_here
+        if assignment.computes and (failure := compute(job, assignment)):
+            return failure
+        store = named_actor(assignment.store)
+        return result_of(store.run_sessions.remote(job, "validation", assignment.link))
     except Exception as error:  # reported as a result, so that the warm actor lives on
-        trial = Trial(number, point, error=describe(error))
-    objective = float("-inf") if trial.objective is None else trial.objective
-    return {"objective": objective, "record": trial}
+        return failure_of(error)
 
 
-class _Recorder(tune.Callback):
-    def __init__(self, record: Callable[[Trial], None]) -> None:
-        self.record = record
+def _compute_here(job: Job, assignment: _Assignment) -> None:
+    job, board = assignment.link.adopt(job), assignment.link.board
+    device = assignment.placement.take_device()
+    train_base_model(job, Worker(device), board, assignment.review)
+    embed(job, job.digests("validation"), device, board)
+
+
+def _compute_on_train(job: Job, assignment: _Assignment) -> Failure | None:
+    from fscil_ray.distributed.train import Launch, train_group  # seconds that others need not pay
+
+    placement, link = assignment.placement, assignment.link
+    if link.adopt(job).needs_training and (
+        failures := train_group(Launch([job], placement, link, assignment.review))
+    ):
+        return failures[job.model_key]
+    return result_of(embed_remotely(job, job.digests("validation"), placement, link))
+
+
+class _Searcher(tune.search.Searcher):
+    def __init__(self, schedule: Schedule, cluster: Cluster, on_train: bool) -> None:
+        super().__init__()
+        self.schedule, self.cluster, self.on_train = schedule, cluster, on_train
+        self.desk, self.judge = _Desk(), cluster.hub.serve(schedule.progression).judge
+        self.remote_desk = cluster.hub.serve(self.desk)
+        self.running: dict[str, tuple[Task, int]] = {}  # with its store's slot
+        self.ended: list[str] = []
 
     def __getstate__(self) -> dict[str, Any]:
-        return {}  # Tune pickles its callbacks for a restore that we never ask for
+        return {}  # Tune pickles its searcher for a restore that we never ask for
 
-    def on_trial_complete(self, iteration: int, trials: Any, trial: Any, **info: Any) -> None:
-        self.record(trial.last_result["record"])
+    def save(self, checkpoint_path: str) -> None:
+        pass
 
-    def on_trial_error(self, iteration: int, trials: Any, trial: Any, **info: Any) -> None:
-        reason = "its process died twice, which most often means too little memory"
-        proposal = trial.config["proposal"]
-        self.record(Trial(proposal.number, proposal.point, error=reason))
+    def suggest(self, trial_id: str) -> Any:
+        if (task := self.schedule.start()) is None:
+            return self.FINISHED if self.schedule.done else None
+        taken = {slot for _, slot in self.running.values()}
+        slot = next(slot for slot in count() if slot not in taken)
+        self.running[trial_id] = task, slot
+        assignment = self.desk.assignments[trial_id] = self._assignment(task, slot)
+        # A trial that launches Train holds no CPU, or its own workers could starve.
+        resources = ON_HEAD if self.on_train else assignment.placement.worker_resources
+        return {"desk": self.remote_desk, "ticket": trial_id, "resources": tuple(resources.items())}
+
+    def on_trial_complete(self, trial_id: str, result: Any = None, error: bool = False) -> None:
+        self.ended.append(trial_id)  # Tune would bury an error raised here in one of its own
+
+    def collect(self) -> None:
+        while self.ended:
+            task, slot = self.running.pop(ticket := self.ended.pop(0))
+            self.cluster.tidy_after(self.desk.assignments.pop(ticket).link)
+            lost: list[Result] = [Failure("its process or node died", "lost")] * len(task.jobs)
+            results = self.desk.results.pop(ticket, lost)
+            if any(isinstance(result, Failure) and result.kind == "lost" for result in results):
+                self.cluster.stores.renew(slot)
+            self.schedule.finish(task, results)
+        self.schedule.check()
+
+    def _assignment(self, task: Task, slot: int) -> _Assignment:
+        assert task.placement is not None
+        planner, number = self.schedule.progression.planner, task.opened.trial.number
+        review = None
+        if settings := planner.space.file.pruning:
+            judge = partial(self.judge, number)
+            review = pruning.Review(settings.at, planner.always_new("validation"), judge)
+        seed = f".{task.jobs[0].seed}" if len(task.opened.jobs) > 1 else ""
+        link, store = (
+            self.cluster.link.within(f"Trial {number}{seed}"),
+            self.cluster.stores.name(slot),
+        )
+        return _Assignment(
+            task.jobs, task.placement, self.on_train, task.claim is not None, link, store, review
+        )
+
+
+class _EachStep(tune.Callback):
+    def __init__(self, action: Callable[[], None]) -> None:
+        self.action = action
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {}
+
+    def on_step_begin(self, iteration: int, trials: Any, **info: Any) -> None:
+        self.action()

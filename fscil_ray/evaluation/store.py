@@ -17,12 +17,14 @@ class PrototypeStore:
     """Each session's classes and predictions are in the snapshot before `add_session` returns."""
 
     def __init__(
-        self, head: PrototypeHead, queries: Tensor, query_labels: Tensor, snapshot: Path
+        self, head: PrototypeHead, queries: Tensor, query_labels: Tensor, snapshot: Path | None
     ) -> None:
         """`query_labels` ascend, so the queries of the classes seen so far are a prefix."""
         self.head, self.snapshot = head, snapshot
         self.queries, self.query_labels = queries, query_labels
         self.predicted: list[Tensor] = []
+        if snapshot is None:
+            return
         with suppress(FileNotFoundError):
             saved = load(snapshot.read_bytes())
             head.state = {k.removeprefix(HEAD): v for k, v in saved.items() if k.startswith(HEAD)}
@@ -37,8 +39,12 @@ class PrototypeStore:
             self.head.add_classes(embeddings, labels)
             seen = int(torch.searchsorted(self.query_labels, self.head.classes))
             self.predicted.append(self.head.scores(self.queries[:seen]).argmax(1))
-            tensors = {HEAD + name: tensor for name, tensor in self.head.state.items()}
-            tensors |= {f"{PREDICTED}{n}": classes for n, classes in enumerate(self.predicted)}
-            with atomic(self.snapshot) as draft:
-                draft.write_bytes(save(tensors))
+            if self.snapshot:
+                self._save(self.snapshot)
         return self.predicted[session]
+
+    def _save(self, path: Path) -> None:
+        tensors = {HEAD + name: tensor for name, tensor in self.head.state.items()}
+        tensors |= {f"{PREDICTED}{n}": classes for n, classes in enumerate(self.predicted)}
+        with atomic(path) as draft:
+            draft.write_bytes(save(tensors))

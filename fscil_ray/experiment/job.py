@@ -2,11 +2,11 @@
 
 from dataclasses import asdict, dataclass
 from functools import cached_property
-from pathlib import Path
 
 from fscil_ray.backbones.backbone import BackboneSpec
-from fscil_ray.cache import Cache, key_of
-from fscil_ray.config.schema import Precision
+from fscil_ray.cache.folder import Cache
+from fscil_ray.cache.keys import key_of
+from fscil_ray.config.schema import Device, Precision
 from fscil_ray.data.pack import Pack
 from fscil_ray.data.split import LabelledImages, Role, Split
 from fscil_ray.methods.method import Method
@@ -21,6 +21,8 @@ class Job:
     split: Split
     draws: int
     workers: int
+    device: Device
+    shares_gpu: bool
     precision: Precision
     pack: Pack
     cache: Cache
@@ -63,9 +65,9 @@ class Job:
         return key_of(*inputs)
 
     @property
-    def model_path(self) -> Path:
-        return self.cache.root / "models" / f"{self.model_key}.safetensors"
+    def model_name(self) -> str:
+        return f"models/{self.model_key}.safetensors"
 
     @property
     def needs_training(self) -> bool:
-        return self.recipe is not None and not self.model_path.exists()
+        return self.recipe is not None and not self.cache.has(self.model_name)

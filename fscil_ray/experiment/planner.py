@@ -6,7 +6,8 @@ import numpy as np
 
 from fscil_ray.backbones.backbone import BackboneSpec
 from fscil_ray.backbones.resolve import check_crop_size, resolve_backbone
-from fscil_ray.cache import Cache
+from fscil_ray.cache.folder import Cache
+from fscil_ray.cache.keys import key_of
 from fscil_ray.config.schema import Config
 from fscil_ray.data.catalog import Catalog
 from fscil_ray.data.division import Division
@@ -27,26 +28,28 @@ GREY_SAMPLE = 200
 
 @dataclass
 class Planner:
-    """Remembers its checks, so a copy sent to a trial reads neither the images nor the hub."""
+    """Remembers its checks, so that a sweep's further trials cost next to nothing to plan."""
 
     catalog: Catalog
     cache: Cache
     board: ProgressBoard = SILENT
+    cores: int = 1
     _backbones: dict[tuple, BackboneSpec] = field(default_factory=dict)
     _packs: dict[tuple, Pack] = field(default_factory=dict)
     _checked_crops: set[tuple] = field(default_factory=set)
+    _grey: dict[str, bool] = field(default_factory=dict)
 
     def jobs(self, config: Config, protocol: Protocol, division: Division) -> list[Job]:
         methods = build_methods(config.method)
         backbone = self._backbone(config)
         pack = self._pack(config, protocol)
-        grey = _mostly_grey(pack, division, protocol)
+        grey = self._mostly_grey(pack, division, protocol)
+        splits = [Split(protocol, division, seed) for seed in range(config.seeds)]
         jobs = []
         for method in methods:
             method = method.adapted(Circumstances(config.image_size, grey, protocol.replay))
             self._check_crops(backbone, method)
-            for seed in range(config.seeds):
-                split = Split(protocol, division, seed)
+            for split in splits:
                 recipe = _recipe(method, config, backbone, images=len(split.support(0).labels))
                 jobs.append(
                     Job(
@@ -56,6 +59,8 @@ class Planner:
                         split,
                         config.draws,
                         config.workers,
+                        config.device,
+                        config.share_gpus is not False,
                         config.precision,
                         pack,
                         self.cache,
@@ -77,7 +82,7 @@ class Planner:
     def _pack(self, config: Config, protocol: Protocol) -> Pack:
         key = (config.image_size, protocol.resize)
         if key not in self._packs:
-            self._packs[key] = build_pack(self.catalog, *key, self.cache, self.board)
+            self._packs[key] = build_pack(self.catalog, *key, self.cache, self.board, self.cores)
         return self._packs[key]
 
     def _check_crops(self, backbone: BackboneSpec, method: Method) -> None:
@@ -85,6 +90,17 @@ class Planner:
             if (backbone.identity, size) not in self._checked_crops:
                 check_crop_size(backbone, size)
                 self._checked_crops.add((backbone.identity, size))
+
+    def _mostly_grey(self, pack: Pack, division: Division, protocol: Protocol) -> bool:
+        """Judged on the base classes' training images alone."""
+        base = protocol.classes[: protocol.base_classes]
+        digests = sorted(s.digest for label in base for s in division.train[label])[:GREY_SAMPLE]
+        if (key := key_of(pack.key, digests)) not in self._grey:
+            pixels = pack.open(self.cache)(digests)[:, ::4, ::4]
+            # The most coloured hundredth decides, as a specimen may be small on a white ground.
+            spreads = np.quantile(np.ptp(pixels, axis=-1), 0.99, axis=(1, 2))
+            self._grey[key] = bool(np.median(spreads) <= GREY_SPREAD)
+        return self._grey[key]
 
 
 def _recipe(method: Method, config: Config, backbone: BackboneSpec, images: int) -> Recipe | None:
@@ -99,13 +115,3 @@ def _recipe(method: Method, config: Config, backbone: BackboneSpec, images: int)
             f"workers, too few for batch norm. This fits: --workers {batch_size // 2}"
         )
     return replace(recipe, batch_size=batch_size)
-
-
-def _mostly_grey(pack: Pack, division: Division, protocol: Protocol) -> bool:
-    """Judged on the base classes' training images alone."""
-    base = protocol.classes[: protocol.base_classes]
-    digests = sorted(sample.digest for label in base for sample in division.train[label])
-    pixels = pack.read(digests[:GREY_SAMPLE])[:, ::4, ::4]
-    # The most coloured hundredth decides, as a specimen may be small on a white ground.
-    spreads = np.quantile(np.ptp(pixels, axis=-1), 0.99, axis=(1, 2))
-    return bool(np.median(spreads) <= GREY_SPREAD)

@@ -1,27 +1,27 @@
 """Writes finished jobs as a run's tables and its saved model."""
 
-import shutil
 from collections.abc import Iterator
-from pathlib import Path
 from typing import Any
 
 import torch
-from safetensors.numpy import save_file
+from safetensors.numpy import save
 
-from fscil_ray.backbones.backbone import save_weights
+from fscil_ray.backbones.backbone import weights_as_bytes
 from fscil_ray.data.images import READER_VERSION
 from fscil_ray.evaluation.metrics import overall_metrics
 from fscil_ray.experiment.base_model import load_base_model, training_history
 from fscil_ray.experiment.job import Job
 from fscil_ray.experiment.sessions import Outcome
 from fscil_ray.files import atomic, write_json
-from fscil_ray.outputs.folder import FORMAT_VERSION, write_rows
+from fscil_ray.locations import Location
+from fscil_ray.outputs.folder import FORMAT_VERSIONS
 from fscil_ray.outputs.run_folder import SCHEMAS
+from fscil_ray.outputs.tables import write_rows
 
 Rows = Iterator[dict[str, Any]]
 
 
-def write_tables(folder: Path, finished: list[tuple[Job, Outcome]]) -> None:
+def write_tables(folder: Location, finished: list[tuple[Job, Outcome]]) -> None:
     tables = {
         "results": _session_rows,
         "summary": _summary_rows,
@@ -34,20 +34,20 @@ def write_tables(folder: Path, finished: list[tuple[Job, Outcome]]) -> None:
     write_split(folder, [job for job, _ in finished])
 
 
-def write_split(folder: Path, jobs: list[Job]) -> None:
+def write_split(folder: Location, jobs: list[Job]) -> None:
     by_seed = {job.seed: job for job in jobs}  # methods share their splits
     rows = (row for job in by_seed.values() for row in job.split.rows(job.draws))
     write_rows(folder / "split.parquet", rows, SCHEMAS["split"])
 
 
-def write_model(folder: Path, job: Job, outcome: Outcome) -> None:
+def write_model(folder: Location, job: Job, outcome: Outcome) -> None:
     """The backbone, draw 0's head, and the facts needed to use them elsewhere."""
     backbone = job.backbone
     with atomic(folder) as draft, torch.random.fork_rng(devices=[]):
         write_json(
             draft / "model.json",
             {
-                "format_version": FORMAT_VERSION,
+                "format_version": FORMAT_VERSIONS["model"],
                 "classes": job.split.protocol.classes,
                 "base_classes": job.split.protocol.base_classes,
                 "method": {"name": job.method.name, "version": job.method.version}
@@ -63,9 +63,8 @@ def write_model(folder: Path, job: Job, outcome: Outcome) -> None:
             },
         )
         network = load_base_model(job, torch.device("cpu")).network
-        save_weights(network, draft / "backbone.safetensors")
-        save_file(outcome.first_head, draft / "head.safetensors")
-        shutil.rmtree(folder, ignore_errors=True)
+        (draft / "backbone.safetensors").write_bytes(weights_as_bytes(network))
+        (draft / "head.safetensors").write_bytes(save(outcome.first_head))
 
 
 def _draw(job: Job, draw: int) -> dict[str, Any]:

@@ -3,38 +3,36 @@
 import json
 import os
 import platform
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from importlib.metadata import version
-from itertools import islice
 from pathlib import Path
 from typing import Any
 
-import pyarrow as pa
-from filelock import FileLock, Timeout
-from pyarrow import parquet
-
 from fscil_ray.errors import UserError
-from fscil_ray.files import atomic, read_json, write_json
+from fscil_ray.files import children, read_json, write_json
+from fscil_ray.locations import Location
 from fscil_ray.messages import bullets
+from fscil_ray.outputs.exclusion import sole_writer
 
-FORMAT_VERSION = 1
-MANIFEST = "manifest.json"
-ROWS_AT_ONCE = 100_000
+FORMAT_VERSIONS = {"run": 1, "model": 1, "sweep": 2}
+MANIFEST, LOG = "manifest.json", "ray.log"
 PACKAGES = ("fscil-ray", "torch", "timm", "ray", "optuna", "pyarrow", "pillow")
 
 
-def read_manifest(folder: Path, kind: str) -> dict[str, Any]:
+def read_manifest(folder: Location, kind: str) -> dict[str, Any]:
     try:
         manifest = read_json(folder / MANIFEST)
         found, format_version = manifest["kind"], manifest["format_version"]
-    except (OSError, ValueError, LookupError, TypeError) as error:
+    except (FileNotFoundError, NotADirectoryError, ValueError, LookupError, TypeError) as error:
         problem = f"has no readable {MANIFEST}" if folder.exists() else "does not exist"
         raise UserError(f"{folder} is not a {kind}'s folder: it {problem}.") from error
+    except OSError as error:
+        raise UserError(f"Cannot read {folder}: {error}") from error
     if found != kind:
         raise UserError(f"{folder} holds a {found}, not a {kind}.")
-    if format_version > FORMAT_VERSION:
+    if format_version > FORMAT_VERSIONS[kind]:
         raise UserError(f"{folder} was written by a later release. Upgrade fscil-ray to open it.")
     return manifest
 
@@ -43,9 +41,10 @@ def read_manifest(folder: Path, kind: str) -> dict[str, Any]:
 class OutFolder:
     """`identity` is all that the results depend on, as a flat dictionary."""
 
-    path: Path
+    path: Location
     kind: str
     identity: dict[str, Any]
+    check_claim: Callable[[], None] = field(init=False)  # raises if another writer took over
 
     def __post_init__(self) -> None:
         self.identity = {
@@ -75,22 +74,16 @@ class OutFolder:
 
     @contextmanager
     def claimed(self, **facts: Any) -> Iterator[None]:
-        self.path.mkdir(parents=True, exist_ok=True)
-        try:
-            lock = FileLock(self.path / ".lock").acquire(timeout=0)
-        except Timeout as error:
-            raise UserError(
-                f"Another command is writing to {self.path}. Wait for it, or choose another --out."
-            ) from error
-        with lock:
+        with sole_writer(self.path) as self.check_claim:
             self.existing()
-            header = {"kind": self.kind, "format_version": FORMAT_VERSION, "finished": False}
+            header = {"kind": self.kind, "format_version": FORMAT_VERSIONS[self.kind]}
             versions = {"python": platform.python_version()} | {p: version(p) for p in PACKAGES}
-            manifest = header | {"identity": self.identity, "versions": versions} | facts
-            write_json(self.path / MANIFEST, manifest)
+            manifest = header | {"finished": False, "identity": self.identity, "versions": versions}
+            write_json(self.path / MANIFEST, manifest | facts)
             yield
 
     def finish(self) -> None:
+        self.check_claim()
         write_json(self.path / MANIFEST, read_json(self.path / MANIFEST) | {"finished": True})
 
     def release(self, *written: str) -> None:
@@ -99,25 +92,15 @@ class OutFolder:
             (self.path / name).unlink(missing_ok=True)
 
 
-def check_usable(out: Path) -> None:
+def check_usable(out: Location) -> None:
     """An `--out` must be ours, empty or creatable."""
-    nearest = next(path for path in (out, *out.parents) if os.path.lexists(path))
-    if not nearest.is_dir() or not os.access(nearest, os.W_OK | os.X_OK):
-        raise UserError(f"Cannot write to --out {out}: {nearest} is not a writable folder.")
-    foreign = nearest == out and not (out / MANIFEST).exists()
-    if foreign and any(not child.name.startswith(".") for child in out.iterdir()):
-        raise UserError(f"{out} already holds other files. Choose a new or empty folder for --out.")
-
-
-def write_rows(path: Path, rows: Iterable[dict[str, Any]], schema: pa.Schema) -> None:
-    remaining = iter(rows)
-    with atomic(path) as draft, parquet.ParquetWriter(draft, schema) as writer:
-        while chunk := list(islice(remaining, ROWS_AT_ONCE)):
-            writer.write_table(pa.Table.from_pylist(chunk, schema))
-
-
-def read_table(path: Path) -> pa.Table:
+    if isinstance(out, Path):
+        nearest = next(path for path in (out, *out.parents) if os.path.lexists(path))
+        if not nearest.is_dir() or not os.access(nearest, os.W_OK | os.X_OK):
+            raise UserError(f"Cannot write to --out {out}: {nearest} is not a writable folder.")
     try:
-        return parquet.ParquetFile(path).read()
-    except (OSError, pa.ArrowInvalid) as error:
-        raise UserError(f"Cannot read {path}: {error}") from error
+        names = {child.name for child in children(out)}
+    except OSError as error:
+        raise UserError(f"Cannot read --out {out}: {error}") from error
+    if MANIFEST not in names and names - {LOG}:
+        raise UserError(f"{out} already holds other files. Choose a new or empty folder for --out.")

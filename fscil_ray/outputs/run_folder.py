@@ -1,15 +1,14 @@
 """A run's folder: its tables, and how to read them."""
 
 from dataclasses import dataclass
-from os import PathLike
-from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
 
-from fscil_ray.outputs.folder import read_manifest, read_table
+from fscil_ray.locations import AnyPath, Location, locate
+from fscil_ray.outputs.folder import read_manifest
+from fscil_ray.outputs.tables import REAL, TEXT, WHOLE, read_table
 
-TEXT, WHOLE, REAL = pa.string(), pa.int64(), pa.float64()
 DRAW = {"method": TEXT, "backbone": TEXT, "seed": WHOLE, "draw": WHOLE}
 SESSION_METRICS = dict.fromkeys(
     ("accuracy", "class_mean_accuracy", "base_accuracy", "novel_accuracy", "hm_base_novel"), REAL
@@ -31,7 +30,7 @@ SCHEMAS = {
 class Run:
     """Each table is read from its Parquet file when asked for."""
 
-    folder: Path
+    folder: Location
     manifest: dict[str, Any]
 
     @property
@@ -48,6 +47,6 @@ class Run:
         return read_table(self.folder / f"{name}.parquet")
 
 
-def open_run(folder: str | PathLike[str]) -> Run:
-    path = Path(folder).expanduser().resolve()
+def open_run(folder: AnyPath | Location) -> Run:
+    path = locate(folder)
     return Run(path, read_manifest(path, "run"))

@@ -3,19 +3,21 @@
 import logging
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from datetime import timedelta
 
-from rich.console import Console
+from rich.console import Console, Group, RenderableType
 from rich.live import Live
 from rich.progress_bar import ProgressBar
 from rich.table import Table
 from rich.text import Text
 
-from fscil_ray.progress import ProgressBoard, TaskState
+from fscil_ray.progress import RunningTasks, TaskState
+from fscil_ray.report.log import handled_by
 
 FIRST_LINE_SECONDS, LINE_SECONDS = 3, 30
+MOST_BARS = 12
 
 
 def stderr_console() -> Console:
@@ -24,7 +26,7 @@ def stderr_console() -> Console:
 
 class _Messages(logging.Handler):
     def __init__(self, console: Console) -> None:
-        super().__init__()
+        super().__init__(logging.INFO)
         self.console = console
 
     def emit(self, record: logging.LogRecord) -> None:
@@ -32,35 +34,28 @@ class _Messages(logging.Handler):
 
 
 @contextmanager
-def live_view(board: ProgressBoard) -> Iterator[None]:
+def live_view(tasks: RunningTasks, header: Callable[[], list[RenderableType]]) -> Iterator[None]:
+    """On a terminal, `header` gives what stands above the bars."""
     console = stderr_console()
-    logger, handler = logging.getLogger("fscil_ray"), _Messages(console)
-    level, propagate = logger.level, logger.propagate
-    view: AbstractContextManager = _plain_lines(board, console)
+    view: AbstractContextManager = _plain_lines(tasks, console)
     if console.is_terminal:
         view = Live(
             console=console,
-            get_renderable=lambda: _bars(board.running()),
+            get_renderable=lambda: Group(*header(), _bars(tasks.states())),
             transient=True,
             redirect_stdout=False,
             refresh_per_second=2,
         )
-    logger.addHandler(handler)
-    logger.setLevel(logging.INFO)
-    logger.propagate = False
-    try:
-        with view:
-            yield
-    finally:
-        logger.removeHandler(handler)
-        logger.setLevel(level)
-        logger.propagate = propagate
+    with handled_by(_Messages(console), "fscil_ray"), view:
+        yield
 
 
-def _bars(tasks: list[TaskState]) -> Table:
+def _bars(tasks: dict[str, TaskState]) -> Table:
     grid = Table.grid(padding=(0, 1))
-    for task in tasks:
-        grid.add_row(Text(task.label), ProgressBar(task.total, task.done, 24), _status(task))
+    for label, task in list(tasks.items())[:MOST_BARS]:
+        grid.add_row(Text(label), ProgressBar(task.total, task.done, 24), _status(task))
+    if len(tasks) > MOST_BARS:
+        grid.add_row(f"and {len(tasks) - MOST_BARS} more")
     if not tasks:
         grid.add_row("Working", ProgressBar(None, width=24))
     return grid
@@ -73,18 +68,19 @@ def _status(task: TaskState) -> str:
 
 
 @contextmanager
-def _plain_lines(board: ProgressBoard, console: Console) -> Iterator[None]:
+def _plain_lines(tasks: RunningTasks, console: Console) -> Iterator[None]:
     ended = threading.Event()
 
     def print_lines() -> None:
         due: dict[str, float] = {}
         while not ended.wait(1):
             now = time.monotonic()
-            for task in board.running():
-                is_due = now >= due.setdefault(task.label, now + FIRST_LINE_SECONDS)
-                if is_due and task.seconds_left is not None:
-                    console.print(f"{task.label}: {_status(task)}")
-                    due[task.label] = now + LINE_SECONDS
+            states = tasks.states()
+            due = {label: due.get(label, now + FIRST_LINE_SECONDS) for label in states}
+            for label, task in states.items():
+                if now >= due[label] and task.seconds_left is not None:
+                    console.print(f"{label}: {_status(task)}")
+                    due[label] = now + LINE_SECONDS
 
     thread = threading.Thread(target=print_lines, daemon=True)
     thread.start()

@@ -16,11 +16,17 @@ def spread(values: Iterable[float | None]) -> str:
     known = [value for value in values if value is not None]
     if len(known) < 2:
         return number(known[0] if known else None)
-    return f"{statistics.fmean(known):.1f} ± {statistics.stdev(known):.1f}"
+    return number(statistics.fmean(known), statistics.stdev(known))
 
 
-def number(value: float | None) -> str:
-    return "-" if value is None else f"{value:.1f}"
+def number(value: float | None, deviation: float | None = None) -> str:
+    if value is None:
+        return "-"
+    return f"{value:.1f}" + ("" if deviation is None else f" ± {deviation:.1f}")
+
+
+def setting(value: object) -> str:
+    return f"{value:.3g}" if isinstance(value, float) else str(value)
 
 
 def table(title: str, headers: Sequence[str], rows: Iterable[Sequence[object]]) -> Table:

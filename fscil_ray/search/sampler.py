@@ -1,8 +1,8 @@
-"""Proposes each trial's point: a balanced start, then Optuna's TPE, and never a repeat."""
+"""Proposes each trial's values: a grid in order, or a balanced start and then Optuna's TPE."""
 
 import random
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections import Counter
+from collections.abc import Iterable
 from typing import Any
 
 import optuna
@@ -13,107 +13,90 @@ from optuna.distributions import (
     IntDistribution,
 )
 from optuna.samplers import BaseSampler, RandomSampler, TPESampler
-from optuna.trial import FrozenTrial, TrialState
+from optuna.trial import TrialState, create_trial
 
-from fscil_ray.config.sources import Settings
-from fscil_ray.outputs.sweep_folder import Trial
-from fscil_ray.search.space import Dimension, Range
+from fscil_ray.outputs.trial import Trial
+from fscil_ray.search.dimensions import Dimension, Range, Values
+from fscil_ray.search.space import SearchSpace
 
-STUDY = "sweep"
 STARTUP_TRIALS = 6
-
-Distributions = dict[str, BaseDistribution]
-
-
-@dataclass(frozen=True)
-class Proposal:
-    number: int
-    point: Settings
+INFORMED_TRIES = 3  # TPE's proposals that may be repeats, before a uniform one is taken
 
 
-@dataclass(frozen=True)
-class Proposer:
-    """Optuna's define-by-run function. `numbers` follow the study's `finished` trials."""
+class Sampler:
+    """Never repeats a point. It is seeded anew for each trial, so a resumed sweep proposes what
+    an unbroken one would.
+    """
 
-    dimensions: Mapping[str, Dimension]
-    numbers: list[int]
-    finished: int
+    def __init__(self, space: SearchSpace, earlier: Iterable[Trial] = ()) -> None:
+        optuna.logging.set_verbosity(optuna.logging.ERROR)
+        self.space, self.dimensions = space, space.dimensions
+        self.study = optuna.create_study(directions=["maximize"] * len(space.objectives))
+        self.distributions = {d.name: _distribution(d) for d in self.dimensions}
+        self.grid = self.dimensions.grid() if space.file.sampler == "grid" else None
+        self.tried: set[tuple] = set()
+        self.uses: Counter[tuple[str, Any]] = Counter()
+        self.finished = 0
+        for trial in earlier:
+            self._note(self.values_of(trial))
+            if trial.status != "failed":  # it is about to be tried again
+                self.learn(trial)
 
-    def __call__(self, trial: optuna.Trial) -> dict[str, Proposal]:
-        point = {key: _suggest(trial, key, values) for key, values in self.dimensions.items()}
-        return {"proposal": Proposal(self.numbers[trial.number - self.finished], point)}
+    def values_of(self, trial: Trial) -> Values:
+        return self.dimensions.choose(lambda dimension: trial.values[dimension.name])
 
+    def propose(self, number: int) -> Values | None:
+        """None when every point has been proposed."""
+        if len(self.tried) >= self.dimensions.size:
+            return None
+        candidates = self.grid or self._sampled(number)
+        return self._note(next(v for v in candidates if tuple(v.items()) not in self.tried))
 
-class TrialSampler(BaseSampler):
-    """Seeded anew for each trial, so a resumed sweep proposes what an unbroken one would."""
+    def learn(self, trial: Trial) -> None:
+        """To TPE, a failed or pruned trial is worse than any finished one."""
+        if self.grid:
+            return
+        values, finished = self.values_of(trial), trial.status == "finished"
+        self.finished += finished
+        self.study.add_trial(
+            create_trial(
+                state=TrialState.COMPLETE if finished else TrialState.PRUNED,
+                values=trial.merits(self.space.objectives) if finished else None,
+                params=values,
+                distributions={name: self.distributions[name] for name in values},
+            )
+        )
 
-    def __init__(self, dimensions: Mapping[str, Dimension], seed: int) -> None:
-        self.space, self.seed = _distributions(dimensions), seed
+    def _note(self, values: Values) -> Values:
+        self.tried.add(tuple(values.items()))
+        self.uses.update(values.items())
+        return values
 
-    def infer_relative_search_space(self, study: optuna.Study, trial: FrozenTrial) -> Distributions:
-        return self.space
-
-    def sample_relative(
-        self, study: optuna.Study, trial: FrozenTrial, search_space: Distributions
-    ) -> Settings:
-        chance = random.Random(f"{self.seed} {trial.number}")
-        tried = [other.params for other in study.get_trials(deepcopy=False) if other.params]
+    def _sampled(self, number: int) -> Iterable[Values]:
+        chance = random.Random(f"{self.space.file.seed} {number}")
         uniform = RandomSampler(chance.getrandbits(32))
         tpe = TPESampler(n_startup_trials=1, multivariate=False, seed=chance.getrandbits(32))
-        complete = study.get_trials(deepcopy=False, states=[TrialState.COMPLETE])
-        informed = len(complete) >= STARTUP_TRIALS
+        informed, blank = self.finished >= STARTUP_TRIALS, create_trial(state=TrialState.RUNNING)
 
-        def sample(sampler: BaseSampler) -> Settings:
-            return {
-                k: sampler.sample_independent(study, trial, k, d) for k, d in self.space.items()
-            }
+        def draw(sampler: BaseSampler, dimension: Dimension) -> Any:
+            distribution = self.distributions[dimension.name]
+            return sampler.sample_independent(self.study, blank, dimension.name, distribution)
 
-        point = sample(tpe if informed else uniform)
-        for key, distribution in self.space.items():
-            if isinstance(distribution, CategoricalDistribution):
-                uses = {c: sum(p.get(key) == c for p in tried) for c in distribution.choices}
+        def pick(dimension: Dimension) -> Any:
+            if not isinstance(dimension.domain, Range):
+                uses = {choice: self.uses[dimension.name, choice] for choice in dimension.domain}
                 if not informed or min(uses.values()) == 0:
-                    point[key] = min(uses, key=lambda choice: (uses[choice], chance.random()))
-        while point in tried:  # ends, as a sweep has no more trials than its space has points
-            point = sample(uniform)
-        return point
+                    return min(uses, key=lambda choice: (uses[choice], chance.random()))
+            return draw(tpe if informed else uniform, dimension)
 
-    def sample_independent(self, *arguments: Any, **keywords: Any) -> Any:
-        raise AssertionError("every setting is sampled jointly")
-
-
-def resume(
-    earlier: list[Trial], total: int, dimensions: Mapping[str, Dimension]
-) -> tuple[optuna.storages.BaseStorage, Proposer]:
-    """A study that knows the finished trials and retries the failed ones before it goes on."""
-    optuna.logging.set_verbosity(optuna.logging.ERROR)
-    storage, space = optuna.storages.InMemoryStorage(), _distributions(dimensions)
-    study = optuna.create_study(storage=storage, study_name=STUDY, direction="maximize")
-    study.add_trials(
-        optuna.trial.create_trial(params=trial.point, distributions=space, value=trial.objective)
-        for trial in earlier
-        if trial.status == "finished"
-    )
-    failed = [trial for trial in earlier if trial.status == "failed"]
-    for trial in failed:
-        study.enqueue_trial(trial.point)
-    unstarted = sorted(set(range(total)) - {trial.number for trial in earlier})
-    numbers = [trial.number for trial in failed] + unstarted
-    return storage, Proposer(dimensions, numbers, len(earlier) - len(failed))
+        for _ in range(INFORMED_TRIES):
+            yield self.dimensions.choose(pick)
+        while True:
+            yield self.dimensions.choose(lambda dimension: draw(uniform, dimension))
 
 
-def _suggest(trial: optuna.Trial, key: str, dimension: Dimension) -> Any:
-    if not isinstance(dimension, Range):
-        return trial.suggest_categorical(key, dimension)
-    suggest: Any = trial.suggest_int if dimension.whole else trial.suggest_float
-    return suggest(key, dimension.low, dimension.high, log=dimension.log)
-
-
-def _distributions(dimensions: Mapping[str, Dimension]) -> Distributions:
-    def distribution(dimension: Dimension) -> BaseDistribution:
-        if not isinstance(dimension, Range):
-            return CategoricalDistribution(dimension)
-        kind: Any = IntDistribution if dimension.whole else FloatDistribution
-        return kind(dimension.low, dimension.high, log=dimension.log)
-
-    return {key: distribution(dimension) for key, dimension in dimensions.items()}
+def _distribution(dimension: Dimension) -> BaseDistribution:
+    if not isinstance(domain := dimension.domain, Range):
+        return CategoricalDistribution(domain)
+    kind: Any = IntDistribution if domain.whole else FloatDistribution
+    return kind(domain.low, domain.high, log=domain.log)

@@ -1,4 +1,4 @@
-"""A search space file: fixed settings, and the choices or range of each searched one."""
+"""A search space file: what is searched, towards what, and for how long."""
 
 import math
 from collections.abc import Mapping
@@ -6,134 +6,129 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from pydantic import Field
+from pydantic import AfterValidator, BeforeValidator, Field
 
-from fscil_ray.config.schema import Count, Real, Section, Whole, validate
-from fscil_ray.config.sources import Settings, build_config, read_yaml, settings_from
+from fscil_ray.config.schema import Count, Fraction, Seconds, Section, Whole, validate
+from fscil_ray.config.sources import Settings, flatten, read_yaml, settings_from
 from fscil_ray.errors import UserError
-from fscil_ray.methods import checked_config, unused_keys
+from fscil_ray.methods import checked_config
+from fscil_ray.outputs.trial import COSTS
+from fscil_ray.search.dimensions import Dimensions
+from fscil_ray.search.entries import combined, searched_setting, tied_group
 
-# These decide which images a trial is scored on, how often, or where it runs.
-NOT_SEARCHABLE = {"seeds", "draws", "workers", "device"} | {
-    f"protocol.{name}"
-    for name in ("name", "seed", "classes", "sessions", "test_fraction", "validation_fraction")
-}
+DEFAULT_TRIALS, MOST_TRIALS = 20, 100_000
+
+Objective = Literal[
+    "class_mean_accuracy",
+    "accuracy",
+    "average_accuracy",
+    "novel_accuracy",
+    "common_novel_accuracy",
+    "hm_base_novel",
+    "hm_sessions",
+    "seconds",
+    "training_seconds",
+    "inference_ms",
+]
+
+
+def _accuracies_first(objectives: list[str]) -> list[str]:
+    if set(objectives) <= set(COSTS):
+        raise ValueError("name an accuracy to rank on, as in [accuracy, seconds]")
+    return sorted(dict.fromkeys(objectives), key=lambda name: name in COSTS)
+
+
+def _switched(value: Any) -> Any:
+    return {} if value is True else None if value is False else value
+
+
+class Pruning(Section):
+    at: Annotated[list[Fraction], Field(min_length=1)] = Field(default=[0.1, 0.25, 0.5])
+    rivals: Count = 3
 
 
 class SpaceFile(Section):
-    trials: Annotated[Count, Field(le=100_000)] = 20
-    objective: Literal[
-        "class_mean_accuracy",
-        "accuracy",
-        "average_accuracy",
-        "novel_accuracy",
-        "common_novel_accuracy",
-        "hm_base_novel",
-        "hm_sessions",
-    ] = "class_mean_accuracy"
+    trials: Annotated[Count, Field(le=MOST_TRIALS)] | None = None
+    time_budget: Annotated[Seconds, Field(gt=0)] | None = None
+    objective: Annotated[
+        list[Objective],
+        BeforeValidator(lambda value: value if isinstance(value, list) else [value]),
+        AfterValidator(_accuracies_first),
+    ] = Field(default=["class_mean_accuracy"])
+    sampler: Literal["tpe", "grid"] = "tpe"
     seed: Whole = 0
+    pruning: Annotated[Pruning | None, BeforeValidator(_switched)] = None
+    selection: Literal["validation", "strict"] = "validation"
+    tested: Count | Literal["all"] = 3
     config: dict[str, Any] | None = None
-    search: Annotated[dict[str, Any], Field(min_length=1)]
-
-
-class _RangeEntry(Section):
-    low: Real
-    high: Real
-    log: bool = False
-
-
-@dataclass(frozen=True)
-class Range:
-    low: float
-    high: float
-    log: bool
-    whole: bool
-
-
-Dimension = list[Any] | Range
+    search: dict[str, Any] | None = None
+    tied: dict[str, Any] | None = None
 
 
 @dataclass(frozen=True)
 class SearchSpace:
+    file: SpaceFile
     fixed: Settings
-    dimensions: dict[str, Dimension]
+    dimensions: Dimensions
     trials: int  # at most the number of distinct points
-    objective: str
-    seed: int
 
+    @property
+    def objectives(self) -> list[str]:
+        return list(self.file.objective)
 
-def extremes(dimension: Dimension) -> list[Any]:
-    """The values that stand for a dimension when it is checked."""
-    return [dimension.low, dimension.high] if isinstance(dimension, Range) else dimension
+    @property
+    def is_timed(self) -> bool:
+        return bool(set(self.objectives) & set(COSTS))
 
 
 def read_space(
-    source: Path | Mapping[str, Any], overrides: Settings, trials: int | None = None
+    source: Path | Mapping[str, Any], overrides: Settings, **options: Any
 ) -> SearchSpace:
-    """An override of a searched key fixes it."""
+    """An override fixes a searched key or, if it is a list or range, replaces its entry.
+
+    `options` that are not None take the place of the file's top-level keys.
+    """
     content = read_yaml(source) if isinstance(source, Path) else dict(source)
     folder = source.parent if isinstance(source, Path) else Path()
-    file = validate(SpaceFile, content | ({} if trials is None else {"trials": trials}))
-    fixed = settings_from(file.config or {}, folder)
-    searched = settings_from(file.search, folder)
+    file = validate(SpaceFile, content | {k: v for k, v in options.items() if v is not None})
+    fixed, searched = settings_from(file.config or {}, folder), flatten(file.search or {})
+    if not (searched or file.tied):
+        raise UserError("The space searches nothing. List settings under 'search' or 'tied'.")
     if both := fixed.keys() & searched.keys():
         raise UserError(f"'{min(both)}' is under both 'config' and 'search'. Keep one.")
-    fixed |= overrides
+    entries = {k: v for k, v in overrides.items() if k in searched and _is_entry(k, v)}
+    pinned = {key: value for key, value in overrides.items() if key not in entries}
+    fixed |= pinned
     if len(checked_config(fixed).method.names) > 1:
         raise UserError("A trial runs one method. List several under 'search', as method.name.")
 
-    searched = {key: entry for key, entry in searched.items() if key not in overrides}
-    if not searched:
-        raise UserError("--set fixes every searched key, so use 'fscil run' instead.")
-    dimensions = {key: _dimension(key, entry, fixed) for key, entry in searched.items()}
-    _check_effect(dimensions, fixed)
-    points = math.prod(map(_size, dimensions.values()))
-    return SearchSpace(fixed, dimensions, int(min(file.trials, points)), file.objective, file.seed)
+    groups = (tied_group(name, e, fixed, pinned, folder) for name, e in (file.tied or {}).items())
+    found = [group for group in groups if group.keys] + [
+        searched_setting(key, entry, fixed, folder)
+        for key, entry in (searched | entries).items()
+        if key not in pinned
+    ]
+    dimensions = combined(found, fixed) if found else None
+    if dimensions is None or not dimensions.choose(lambda dimension: dimension.extremes[0]):
+        raise UserError("Nothing is left to search with these settings, so use 'fscil run'.")
+    return SearchSpace(file, fixed, dimensions, _trial_count(file, dimensions))
 
 
-def _dimension(key: str, entry: Any, fixed: Settings) -> Dimension:
-    def check(value: Any) -> None:
-        checked_config(fixed | {key: value})
-
-    if key in NOT_SEARCHABLE:
-        raise UserError(f"{key} must be the same in every trial. Move it under 'config'.")
-    if isinstance(entry, list) and entry:
-        if any(value is None or isinstance(value, list | dict) for value in entry):
-            raise UserError(f"search.{key}: each choice must be one number, word or truth value.")
-        for value in entry:
-            check(value)
-        return list(dict.fromkeys(entry))
-    if not isinstance(entry, Mapping) or key == "image_size":  # each size needs a pack
-        ranges = "" if key == "image_size" else ", or a range such as {low: 0.1, high: 0.5}"
-        raise UserError(f"search.{key}: give a list of choices such as [64, 96]{ranges}.")
-
-    bounds = validate(_RangeEntry, entry, f"search.{key}.")
-    if bounds.low >= bounds.high or (bounds.log and bounds.low <= 0):
-        raise UserError(f"search.{key}: low must be below high, and above 0 for a log range.")
-    check(bounds.low)
-    check(bounds.high)
-    try:  # the setting's type decides, not whether the bounds were typed with a decimal point
-        check(bounds.low + min(1, bounds.high - bounds.low) / 2)
-    except UserError:
-        return Range(int(bounds.low), int(bounds.high), bounds.log, whole=True)
-    return Range(bounds.low, bounds.high, bounds.log, whole=False)
+def _is_entry(key: str, value: Any) -> bool:
+    takes_a_list = key == "method.transforms"
+    return isinstance(value, Mapping) or (isinstance(value, list) and not takes_a_list)
 
 
-def _check_effect(dimensions: dict[str, Dimension], fixed: Settings) -> None:
-    """Searching a key that no method reads would rank identical trials."""
-    settings = fixed | {key: extremes(dimension)[0] for key, dimension in dimensions.items()}
-    if "method.name" in dimensions:
-        settings["method.name"] = dimensions["method.name"]
-    method = build_config(settings).method
-    if idle := [key for key in unused_keys(method) if key in dimensions]:
-        fixes = " ".join(f"--set {key}={settings[key]}" for key in idle)
+def _trial_count(file: SpaceFile, dimensions: Dimensions) -> int:
+    if file.sampler == "tpe":
+        wanted = file.trials or (MOST_TRIALS if file.time_budget else DEFAULT_TRIALS)
+        return int(min(wanted, dimensions.size))
+    if math.isinf(dimensions.size):
+        name = next(dimension.name for dimension in dimensions if dimension.listed is None)
+        raise UserError(f"search.{name}: in a grid, a range needs a count such as 'steps: 5'.")
+    if dimensions.size > MOST_TRIALS:
         raise UserError(
-            f"{' and '.join(idle)} would be searched, but {', '.join(method.names)} has no such "
-            f"setting. Choose another method, or stop searching it: {fixes}"
+            f"The grid has {dimensions.size:,} points, and the limit is {MOST_TRIALS:,}. "
+            "Give fewer choices, or leave out 'sampler: grid'."
         )
-
-
-def _size(dimension: Dimension) -> float:
-    if isinstance(dimension, Range):
-        return dimension.high - dimension.low + 1 if dimension.whole else math.inf
-    return len(dimension)
+    return int(min(file.trials or MOST_TRIALS, dimensions.size))

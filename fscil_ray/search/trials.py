@@ -1,28 +1,25 @@
-"""Turns points of a search space into jobs that can be compared, and their outcomes into scores."""
+"""Turns points of a search space into jobs that can be compared."""
 
-import statistics
-from itertools import product
-
-import numpy as np
+from dataclasses import replace
 
 from fscil_ray.config.schema import Config
 from fscil_ray.config.sources import Settings, build_config
-from fscil_ray.data.protocol import resolve_protocol
+from fscil_ray.data.division import Division
+from fscil_ray.data.protocol import Protocol, resolve_protocol
 from fscil_ray.data.split import Role
-from fscil_ray.evaluation.metrics import Metrics, accuracy, overall_metrics
+from fscil_ray.errors import UserError
 from fscil_ray.experiment.job import Job
 from fscil_ray.experiment.planner import Planner
-from fscil_ray.experiment.sessions import Outcome
-from fscil_ray.outputs.sweep_folder import Trial
-from fscil_ray.search.space import SearchSpace, extremes
-from fscil_ray.search.validation import with_validation
+from fscil_ray.search.space import SearchSpace
+from fscil_ray.search.validation import mock_protocol, with_validation
 
+SESSIONS = "protocol.sessions"
 COUNTS = ("protocol.base_classes", "protocol.base_samples", "protocol.ways", "protocol.shots")
 # Keys that interact when a job is planned, so that each combination is checked.
 INTERACTING = (
     ("backbone", "pretrained", "image_size", "protocol.resize", "method.crop_size"),
     ("method.name", "method.update_steps", "protocol.replay"),
-    (*COUNTS, "train.batch_size"),
+    (*COUNTS, "train.batch_size", "workers"),
 )
 
 
@@ -34,48 +31,78 @@ class TrialPlanner:
 
     def __init__(self, space: SearchSpace, planner: Planner) -> None:
         self.space, self.job_planner = space, planner
-        values = {key: extremes(dimension) for key, dimension in space.dimensions.items()}
-        most = {key: max(map(int, values[key])) for key in COUNTS if key in values}
-        settings = build_config(space.fixed | most).protocol
-        self.protocol, division = resolve_protocol(settings, planner.catalog)
-        self.division = with_validation(division, self.protocol, settings)
-        self.fixed = space.fixed | self.protocol.as_settings()
+        self.strict = space.file.selection == "strict"
+        self.first_point = self.corners(())[0]
+        counts, defaults = self._counts()
+        most = {key: max(int(point[key]) for point in counts) for key in COUNTS if key in counts[0]}
+        settings = build_config(space.fixed | most | self._length(counts)).protocol
+        self.protocol, self.whole_division = resolve_protocol(settings, planner.catalog)
+        self.fixed = space.fixed | self.protocol.as_settings() | defaults
+        if space.is_timed:  # a neighbour on the card would distort the times
+            self.fixed = {"share_gpus": False} | self.fixed
+        self.fewest_base = min(self._protocol(self.config(p)).base_classes for p in counts)
+        self.ranking_protocol = self._ranked_on(self.protocol)
+        self.division = with_validation(self.whole_division, self.ranking_protocol, settings)
 
-        self.first_point = {key: choices[0] for key, choices in values.items()}
-        for group in INTERACTING:
-            keys = [key for key in group if key in values]
-            for combination in product(*(values[key] for key in keys)):
-                self.jobs(self.first_point | dict(zip(keys, combination, strict=True)))
+        for keys in INTERACTING:
+            for point in self.corners(keys):
+                self.jobs(point)
+
+    def corners(self, keys: tuple[str, ...]) -> list[Settings]:
+        dimensions = self.space.dimensions
+        return [dimensions.point(values) for values in dimensions.corners(keys)]
 
     def config(self, point: Settings) -> Config:
         return build_config(self.fixed | point)
 
-    def jobs(self, point: Settings) -> list[Job]:
+    def jobs(self, point: Settings, role: Role = "validation") -> list[Job]:
         config = self.config(point)
-        protocol, _ = resolve_protocol(config.protocol, self.job_planner.catalog)
-        return self.job_planner.jobs(config, protocol, self.division)
+        return self.job_planner.jobs(config, *self._task(self._protocol(config), role))
 
-    def conclude(
-        self, number: int, point: Settings, jobs: list[Job], results: list[Outcome | str]
-    ) -> Trial:
-        outcomes = [result for result in results if isinstance(result, Outcome)]
-        if reasons := [result for result in results if isinstance(result, str)]:
-            return Trial(number, point, error=reasons[0])
-        scores = self.scores(jobs, outcomes, "validation")
-        if (objective := scores[self.space.objective]) is None:
-            return Trial(number, point, error=f"no validation image gives {self.space.objective}")
-        seconds = sum(outcome.seconds for outcome in outcomes)
-        return Trial(number, point, objective, seconds, validation=scores)
+    def always_new(self, role: Role) -> int:
+        """The number of the first class that is new in every trial."""
+        return self._task(self.protocol, role)[0].base_classes
 
-    def scores(self, jobs: list[Job], outcomes: list[Outcome], role: Role) -> Metrics:
-        """Means over the seeds and draws."""
-        labels = np.array(jobs[0].split.queries(role).labels)
-        common = labels >= self.protocol.base_classes  # new in every trial
-        draws = [
-            overall_metrics(sessions)
-            | {"common_novel_accuracy": accuracy((predicted == labels)[common])}
-            for outcome in outcomes
-            for sessions, predicted in zip(outcome.metrics, outcome.predicted, strict=True)
-        ]
-        known = {name: [v for draw in draws if (v := draw[name]) is not None] for name in draws[0]}
-        return {name: statistics.fmean(v) if v else None for name, v in known.items()}
+    def _task(self, protocol: Protocol, role: Role) -> tuple[Protocol, Division]:
+        if self.strict and role == "test":
+            return protocol, self.whole_division
+        return self._ranked_on(protocol), self.division
+
+    def _ranked_on(self, protocol: Protocol) -> Protocol:
+        return mock_protocol(protocol, self.fewest_base) if self.strict else protocol
+
+    def _protocol(self, config: Config) -> Protocol:
+        names = ("base_classes", "base_samples", "ways", "shots", "resize", "replay")
+        given = config.protocol.model_dump(include=set(names), exclude_none=True)
+        return replace(self.protocol, **given)
+
+    def _resolved(self, point: Settings) -> Protocol:
+        settings = build_config(self.space.fixed | point).protocol
+        return resolve_protocol(settings, self.job_planner.catalog)[0]
+
+    def _counts(self) -> tuple[list[Settings], Settings]:
+        """The searched counts at their extremes, and the defaults of those that some leave open."""
+        keys = (*COUNTS, SESSIONS)
+        corners = self.corners(keys)
+        points = [{k: point[k] for k in keys if point.get(k) is not None} for point in corners]
+        open_keys = [key for key in COUNTS if len({key in point for point in points}) > 1]
+        usual = self._resolved({}).as_settings() if open_keys else {}
+        defaults = {key: usual[key] for key in open_keys}
+        return [defaults | point for point in points], defaults
+
+    def _length(self, counts: list[Settings]) -> Settings:
+        """With a number of sessions, the largest base count and ways may never meet in a trial."""
+        searched = any(SESSIONS in point for point in counts)
+        tied = any(d.options and set(d.keys) & set(COUNTS) for d in self.space.dimensions)
+        if not (searched or (tied and self.space.fixed.get(SESSIONS) is not None)):
+            return {}
+        totals = sorted({len(self._resolved(point).classes) for point in counts})
+        if searched and len(totals) > 1:
+            raise UserError(
+                f"With these protocol.sessions, trials would end with {totals[0]} to {totals[-1]} "
+                "classes, and be scored on different images. Tie it to protocol.ways or "
+                "protocol.base_classes, or leave it out: the sessions follow from those two."
+            )
+        if isinstance(named := self.space.fixed.get("protocol.classes"), list):
+            return {SESSIONS: None, "protocol.classes": named[: totals[-1]]}
+        return {SESSIONS: None, "protocol.classes": totals[-1]}

@@ -10,6 +10,18 @@ from fscil_ray.errors import UserError
 from fscil_ray.messages import first_few
 
 
+def mock_protocol(protocol: Protocol, classes: int) -> Protocol:
+    """For strict selection: the first `classes` alone, with the real protocol's share as base."""
+    if classes < 3:
+        raise UserError(
+            f"Strict selection holds base classes out as mock sessions, and needs 3; a trial has "
+            f"{classes}. Raise protocol.base_classes, or leave out 'selection: strict'."
+        )
+    base = round(classes * protocol.base_classes / len(protocol.classes))
+    kept = protocol.classes[:classes]
+    return replace(protocol, classes=kept, base_classes=min(max(2, base), classes - 1))
+
+
 def with_validation(division: Division, protocol: Protocol, settings: ProtocolSettings) -> Division:
     """`protocol` is the most demanding of the sweep. The notes say what validation cost."""
     base = protocol.classes[: protocol.base_classes]

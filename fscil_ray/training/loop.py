@@ -2,7 +2,7 @@
 
 import math
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 import torch
@@ -34,8 +34,12 @@ def train(
     checkpoint: Checkpoint,
     board: ProgressBoard = SILENT,
     label: str = "Training",
+    review: Callable[[History], None] | None = None,
 ) -> History:
-    """Trains `objective` in place, from the checkpoint if there is one, to the last epoch."""
+    """Trains `objective` in place, from the checkpoint if there is one, to the last epoch.
+
+    The leader calls `review` between epochs. A JobError from it stops every worker.
+    """
     optimiser = torch.optim.SGD(
         [parameter for parameter in objective.parameters() if parameter.requires_grad],
         recipe.lr,
@@ -76,9 +80,24 @@ def train(
                     f"the loss diverged in epoch {epoch + 1} of the base session; "
                     f"try --set train.lr={min(recipe.lr / 10, 0.01):g}"
                 )
-            if worker.leads and epoch + 1 < recipe.epochs:
-                checkpoint.save_if_due(objective, optimiser, history)
+            if epoch + 1 < recipe.epochs:
+                verdict = review and _verdict(review, history, worker)
+                if worker.leads and (verdict or checkpoint.due):
+                    checkpoint.save(objective, optimiser, history)
+                if verdict:
+                    raise verdict
     return history
+
+
+def _verdict(
+    review: Callable[[History], None], history: History, worker: Worker
+) -> JobError | None:
+    try:
+        if worker.leads:
+            review(history)
+    except JobError as error:
+        return worker.follow_leader(error)
+    return worker.follow_leader(None)
 
 
 def batches(images: TrainingSet, recipe: Recipe, seed: int, worker: Worker) -> Iterator[Batch]:

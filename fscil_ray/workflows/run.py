@@ -16,18 +16,16 @@ from fscil_ray.config.sources import (
 )
 from fscil_ray.data.protocol import resolve_protocol
 from fscil_ray.distributed.pipeline import run_jobs
-from fscil_ray.distributed.placement import place
-from fscil_ray.distributed.runtime import ray_runtime
-from fscil_ray.distributed.stores import store_actors
-from fscil_ray.errors import JobError, UserError
+from fscil_ray.errors import Failure, JobError, UserError
 from fscil_ray.experiment.job import Job
 from fscil_ray.experiment.results import write_model, write_tables
-from fscil_ray.experiment.sessions import Outcome
+from fscil_ray.experiment.sessions import Outcome, Result
+from fscil_ray.locations import AnyPath, Location, locate
 from fscil_ray.messages import bullets, first_few
 from fscil_ray.methods import checked_config, unused_keys
 from fscil_ray.outputs.folder import OutFolder
 from fscil_ray.outputs.run_folder import SCHEMAS, Run, open_run
-from fscil_ray.workflows.workspace import AnyPath, open_workspace
+from fscil_ray.workflows.workspace import open_workspace
 
 CONFIG, MODEL = "config.yaml", "model"
 
@@ -36,7 +34,7 @@ log = logging.getLogger(__name__)
 
 def run(
     data: AnyPath,
-    out: AnyPath,
+    out: AnyPath | Location,
     *,
     method: str | Sequence[str] | None = None,
     protocol: str | None = None,
@@ -44,9 +42,10 @@ def run(
     seeds: int | None = None,
     draws: int | None = None,
     workers: int | None = None,
-    config: AnyPath | None = None,
+    config: AnyPath | Location | None = None,
     settings: Mapping[str, Any] | None = None,
     address: str | None = None,
+    wait: float | str | None = None,
     quiet: bool = False,
 ) -> Run:
     """Trains each method on the base classes, runs the sessions, and writes the tables to `out`.
@@ -64,45 +63,49 @@ def run(
     }
     asked = _merge(config, settings or {}, {k: v for k, v in named.items() if v is not None})
 
-    with open_workspace(data, out, quiet) as workspace:
+    place = locate(out)
+    with open_workspace(data, place, address, wait, quiet) as workspace:
         planner = workspace.planner
         plan, division = resolve_protocol(asked.protocol, planner.catalog)
         resolved = override(asked, plan.as_settings())
         jobs = planner.jobs(resolved, plan, division)
         _announce(resolved, jobs)
-        identity = flatten(resolved.model_dump(exclude={"pretrained"})) | {
+        identity = flatten(resolved.model_dump(exclude={"pretrained", "share_gpus"})) | {
             "method.name": resolved.method.names,
             "weights": jobs[0].backbone.weights_digest,
             "data_fingerprint": planner.catalog.fingerprint,
         }
-        folder = OutFolder(workspace.out, "run", identity)
+        folder = OutFolder(place, "run", identity)
         if _is_complete(folder):
             log.info(f"{folder.path} already holds this run.")
             return open_run(folder.path)
 
-        with ray_runtime(address):
-            placement = place(resolved, jobs, workspace.scratch)
+        with workspace.cluster() as cluster:
+            placements = [cluster.require([job], len(jobs)) for job in jobs[:: resolved.seeds]]
+            placement = min(placements, key=cluster.capacity.groups)
             log.info(f"Running with {placement.describe()}.")
-            facts = workspace.facts(placement) | {
+            facts = {
                 "methods": {job.method.name: _method_facts(job) for job in jobs},
                 "notes": [*planner.catalog.notes, *division.notes],
             }
-            stores_needed = min(len(jobs), placement.groups * placement.workers)
-            with folder.claimed(**facts), store_actors(stores_needed) as stores:
+            with workspace.writing_to(folder, placement, **facts):
                 write_config(folder.path / CONFIG, resolved)
-                _save(folder, jobs, run_jobs(jobs, "test", placement, stores, planner.board))
+                _save(folder, jobs, run_jobs(jobs, "test", cluster, keep_head=True))
     return open_run(folder.path)
 
 
-def _merge(config: AnyPath | None, settings: Mapping[str, Any], named: dict[str, Any]) -> Config:
+def _merge(
+    config: AnyPath | Location | None, settings: Mapping[str, Any], named: dict[str, Any]
+) -> Config:
     given = settings_from(settings)
     for key in given.keys() & named.keys():
         if named[key] not in (given[key], [given[key]]):
             raise UserError(f"{key} is given as both {named[key]} and {given[key]}. Keep one.")
     from_file = {}
     if config is not None:
-        path = Path(config).expanduser()
-        from_file = settings_from(read_yaml(path), path.parent)
+        path = locate(config) if "://" in str(config) else Path(str(config)).expanduser()
+        folder = path.parent if isinstance(path, Path) else Path()
+        from_file = settings_from(read_yaml(path), folder)
     return checked_config(from_file | given | named)
 
 
@@ -141,7 +144,8 @@ def _is_complete(folder: OutFolder) -> bool:
     )
 
 
-def _save(folder: OutFolder, jobs: list[Job], results: list[Outcome | str]) -> None:
+def _save(folder: OutFolder, jobs: list[Job], results: list[Result]) -> None:
+    folder.check_claim()
     pairs = list(zip(jobs, results, strict=True))
     finished = [(job, result) for job, result in pairs if isinstance(result, Outcome)]
     if finished:
@@ -150,7 +154,7 @@ def _save(folder: OutFolder, jobs: list[Job], results: list[Outcome | str]) -> N
         folder.release(CONFIG)
     if isinstance(results[0], Outcome):
         write_model(folder.path / MODEL, jobs[0], results[0])
-    if failures := [f"{job.label}: {result}" for job, result in pairs if isinstance(result, str)]:
+    if failures := [f"{job.label}: {r.reason}" for job, r in pairs if isinstance(r, Failure)]:
         kept = f"\nThe other results are in {folder.path}." if finished else ""
         raise JobError(f"{len(failures)} of {len(jobs)} models failed:{bullets(failures)}{kept}")
     folder.finish()

@@ -2,28 +2,40 @@
 
 import logging
 from collections.abc import Mapping
+from contextlib import nullcontext
 from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
-from fscil_ray.config.sources import flatten, settings_from, write_config
+from fscil_ray.cache.claims import Claims
+from fscil_ray.config.sources import flatten, settings_from
+from fscil_ray.distributed.cluster import Cluster
+from fscil_ray.distributed.machine import this_machine
 from fscil_ray.distributed.pipeline import run_jobs
-from fscil_ray.distributed.placement import Placement, place
-from fscil_ray.distributed.runtime import ray_runtime
-from fscil_ray.distributed.stores import store_actors
-from fscil_ray.distributed.tune import search
-from fscil_ray.errors import JobError
+from fscil_ray.errors import Failure, JobError
+from fscil_ray.experiment.capacity import Capacity
+from fscil_ray.experiment.placement import Placement
 from fscil_ray.experiment.results import write_split
 from fscil_ray.experiment.sessions import Outcome
+from fscil_ray.locations import AnyPath, Location, locate
 from fscil_ray.messages import bullets
 from fscil_ray.outputs.folder import OutFolder
-from fscil_ray.outputs.sweep_folder import TRIALS, WINNER, Sweep, Trial, open_sweep, write_trials
+from fscil_ray.outputs.forecast import Forecast
+from fscil_ray.outputs.ledger import TRIALS
+from fscil_ray.outputs.sweep_folder import Sweep, open_sweep
+from fscil_ray.outputs.trial import Trial
 from fscil_ray.report.sweep_tables import describe_trial
-from fscil_ray.search.space import Range, read_space
+from fscil_ray.search.dimensions import Dimension, Range
+from fscil_ray.search.forecast import forecast
+from fscil_ray.search.progression import Progression, searched_seconds
+from fscil_ray.search.schedule import Schedule
+from fscil_ray.search.scores import means_and_spreads
+from fscil_ray.search.space import MOST_TRIALS, SearchSpace, read_space
 from fscil_ray.search.trials import TrialPlanner
-from fscil_ray.workflows.workspace import AnyPath, open_workspace
+from fscil_ray.workflows.standings import Standings
+from fscil_ray.workflows.workspace import open_workspace
 
-TESTED_TRIALS = 3
+SIZING = ("backbone", "image_size", "train.batch_size", "method.name")
 
 log = logging.getLogger(__name__)
 
@@ -31,101 +43,189 @@ log = logging.getLogger(__name__)
 def sweep(
     space: AnyPath | Mapping[str, Any],
     data: AnyPath,
-    out: AnyPath,
+    out: AnyPath | Location,
     *,
     trials: int | None = None,
+    time_budget: float | str | None = None,
     settings: Mapping[str, Any] | None = None,
     address: str | None = None,
+    wait: float | str | None = None,
     quiet: bool = False,
 ) -> Sweep:
     """Searches `space`, a YAML file or its content, and writes the trials and winner to `out`.
 
-    Calling it again resumes the sweep, and a larger `trials` extends it. Raises UserError for bad
-    input, before any training, and JobError if no trial finished.
+    Calling it again resumes the sweep, and a larger `trials` or `time_budget` extends it. Raises
+    UserError for bad input, before any training, and JobError if no trial finished.
     """
-    source = space if isinstance(space, Mapping) else Path(space).expanduser()
-    parsed = read_space(source, settings_from(settings or {}), trials)
-    with open_workspace(data, out, quiet) as workspace:
+    parsed, place = _read(space, settings, trials, time_budget), locate(out)
+    with open_workspace(data, place, address, wait, quiet) as workspace:
         planner = TrialPlanner(parsed, workspace.planner)
-        folder = OutFolder(workspace.out, "sweep", _identity(planner))
-        earlier = open_sweep(folder.path) if folder.existing() else None
-        total = max(parsed.trials, earlier.manifest["trials"] if earlier else 0)
-        ended = earlier and earlier.best_config and earlier.best_config.exists()
-        if earlier and ended and len(earlier.ranked) == total:
-            log.info(f"{folder.path} already holds this sweep.")
+        folder = OutFolder(place, "sweep", _identity(planner))
+        earlier = open_sweep(place) if folder.existing() else None
+        total = _total(parsed, earlier)
+        if earlier and _has_ended(earlier, parsed, total):
+            log.info(f"{place} already holds this sweep.")
             return earlier
         _announce(planner, total)
 
-        with ray_runtime(address):
-            point = planner.first_point
-            placement = place(planner.config(point), planner.jobs(point), workspace.scratch)
-            log.info(f"Running with {placement.describe()}, {placement.groups} trial(s) at once.")
-            notes = list(planner.division.notes)
-            with (
-                folder.claimed(**workspace.facts(placement), trials=total, notes=notes),
-                store_actors(min(total, placement.groups)) as stores,
-            ):
-                _search(folder, planner, total, placement, stores)
-                _conclude(folder, planner, placement, stores)
-    return open_sweep(folder.path)
+        with workspace.cluster() as cluster:
+            placement = _require(planner, cluster, total)
+            facts = {"trials": total, "notes": list(planner.division.notes)}
+            facts |= parsed.file.model_dump(include={"time_budget", "tested", "pruning"})
+            with workspace.writing_to(folder, placement, searched=parsed.dimensions.names, **facts):
+                standings = Standings(folder, planner, workspace)
+                _search(standings, total, cluster)
+                _conclude(standings, cluster)
+    return open_sweep(place)
+
+
+def plan_sweep(
+    space: AnyPath | Mapping[str, Any],
+    data: AnyPath,
+    out: AnyPath | Location | None = None,
+    *,
+    trials: int | None = None,
+    time_budget: float | str | None = None,
+    settings: Mapping[str, Any] | None = None,
+    address: str | None = None,
+    quiet: bool = False,
+) -> Forecast:
+    """What `sweep` would do. It checks and decodes everything, but trains and writes nothing."""
+    parsed, place = _read(space, settings, trials, time_budget), locate(out) if out else None
+    with open_workspace(data, place, address, None, quiet) as workspace:
+        planner = TrialPlanner(parsed, workspace.planner)
+        resumed = place and OutFolder(place, "sweep", _identity(planner)).existing()
+        earlier = open_sweep(place) if place and resumed else None
+        with workspace.cluster() if address else nullcontext() as cluster:
+            capacity = cluster.capacity if cluster else Capacity(lambda: [this_machine()])
+            done = earlier.trials if earlier else []
+            return forecast(planner, done, _total(parsed, earlier), capacity)
+
+
+def _read(
+    space: AnyPath | Mapping[str, Any],
+    settings: Mapping[str, Any] | None,
+    trials: int | None,
+    time_budget: float | str | None,
+) -> SearchSpace:
+    source = space if isinstance(space, Mapping) else Path(space).expanduser()
+    return read_space(source, settings_from(settings or {}), trials=trials, time_budget=time_budget)
 
 
 def _identity(planner: TrialPlanner) -> dict[str, Any]:
-    space = planner.space
+    """All that a trial's score depends on. How long and how thriftily to search may change."""
+
+    def entry(dimension: Dimension) -> Any:
+        domain = dimension.domain
+        return dimension.options or (asdict(domain) if isinstance(domain, Range) else domain)
+
+    space, file = planner.space, planner.space.file
+    conditions = {
+        f"{key}.when": given.get("when")
+        for key, given in flatten(file.search or {}).items()
+        if isinstance(given, Mapping)
+    }
     return (
-        flatten(planner.config(planner.first_point).model_dump())
-        | {key: asdict(d) if isinstance(d, Range) else d for key, d in space.dimensions.items()}
-        | {"objective": space.objective, "search seed": space.seed}
+        flatten(planner.config(planner.first_point).model_dump(exclude={"share_gpus"}))
+        | {dimension.name: entry(dimension) for dimension in space.dimensions}
+        | conditions
+        | {"objective": space.objectives if space.objectives[1:] else space.objectives[0]}
+        | {"search seed": file.seed, "selection": "strict" if planner.strict else None}
         | {"weights": planner.job_planner.weights_digests}
         | {"data_fingerprint": planner.job_planner.catalog.fingerprint}
     )
 
 
+def _total(space: SearchSpace, earlier: Sweep | None) -> int:
+    """An extended sweep stays extended, but one that only time had limited takes a new count."""
+    if earlier is None:
+        return space.trials
+    before = 0 if earlier.manifest.get("time_budget") else earlier.manifest["trials"]
+    return max(space.trials, before, *(trial.number + 1 for trial in earlier.trials))
+
+
+def _has_ended(earlier: Sweep, space: SearchSpace, total: int) -> bool:
+    budget = space.file.time_budget
+    spent = len(earlier.trials) >= total or (budget and searched_seconds(earlier.trials) >= budget)
+    return bool(
+        earlier.manifest["finished"]
+        and spent
+        and earlier.best_config
+        and earlier.manifest.get("tested", space.file.tested) == space.file.tested
+        and all(trial.status != "failed" for trial in earlier.trials)
+    )
+
+
 def _announce(planner: TrialPlanner, trials: int) -> None:
-    validation = sum(len(planner.division.validation[c]) for c in planner.protocol.classes)
+    classes, budget = planner.ranking_protocol.classes, planner.space.file.time_budget
+    validation = sum(len(planner.division.validation[label]) for label in classes)
+    limits = [f"in {trials} trials"] * (trials < MOST_TRIALS or not budget)
+    limits += [f"within {budget:g} s"] if budget else []
     log.info(
-        f"Searching {', '.join(planner.space.dimensions)} in {trials} trials, ranked on "
-        f"{validation} validation images of {len(planner.protocol.classes)} classes."
+        f"Searching {', '.join(planner.space.dimensions.names)} {' or '.join(limits)}, ranked on "
+        f"{validation} validation images of {len(classes)} {'base ' * planner.strict}classes."
     )
     for note in planner.division.notes:
         log.info(note)
 
 
-def _search(
-    folder: OutFolder, planner: TrialPlanner, total: int, placement: Placement, stores: list[Any]
-) -> None:
-    trials = {trial.number: replace(trial, test={}) for trial in open_sweep(folder.path).trials}
-    done = sum(trial.status == "finished" for trial in trials.values())
-    with planner.job_planner.board.task("Trials", total, done) as advance:
+def _require(planner: TrialPlanner, cluster: Cluster, total: int) -> Placement:
+    """Each count of workers must fit. A trial that is merely too large for memory fails alone."""
+    by_shape: dict[tuple, list] = {}
+    for point in [*planner.corners(("workers", "device")), *planner.corners(SIZING)]:
+        job = planner.jobs(point)[0]
+        by_shape.setdefault((job.workers, job.device), []).append(job)
+    models = total * planner.config(planner.first_point).seeds
+    first, *_ = [cluster.require(jobs, models) for jobs in by_shape.values()]
+    log.info(f"Running with {first.describe()}, {cluster.capacity.groups(first)} at once.")
+    return first
+
+
+def _search(standings: Standings, total: int, cluster: Cluster) -> None:
+    from fscil_ray.distributed.tune import search  # a second of imports that a dry run is spared
+
+    planner, earlier = standings.planner, list(standings.ledger.trials.values())
+    done = sum(trial.status != "failed" for trial in earlier)
+    board = planner.job_planner.board
+    is_counted = total < MOST_TRIALS
+    with (
+        board.task("Trials", total, done) if is_counted else nullcontext(lambda: None) as advance,
+        Claims(planner.job_planner.cache) as claims,
+    ):
 
         def record(trial: Trial) -> None:
-            trials[trial.number] = trial
-            write_trials(folder.path, list(trials.values()))
-            log.info(describe_trial(trial))
+            standings.record(trial)
             advance()
 
-        search(planner, list(trials.values()), total, placement, stores, record)
+        progression = Progression(planner, earlier, total, record)
+        schedule = Schedule(progression, cluster.capacity, claims)
+        on_train = any(planner.config(point).workers > 1 for point in planner.corners(("workers",)))
+        search(schedule, cluster, on_train)
 
 
-def _conclude(
-    folder: OutFolder, planner: TrialPlanner, placement: Placement, stores: list[Any]
-) -> None:
+def _conclude(standings: Standings, cluster: Cluster) -> None:
     """The first and only use of test images, after the ranking is final."""
-    result = open_sweep(folder.path)
-    if not result.ranked:
+    folder, planner, ledger = standings.folder, standings.planner, standings.ledger
+    ledger.trials = {n: replace(t, test={}, test_spread={}) for n, t in ledger.trials.items()}
+    folder.check_claim()
+    ledger.flush()
+    if not standings.leaders:
         folder.release(TRIALS)
-        raise JobError(f"No trial finished:{bullets([describe_trial(t) for t in result.trials])}")
-    winner = result.ranked[0]
-    write_config(folder.path / WINNER, planner.config(winner.point))
-    write_split(folder.path, planner.jobs(winner.point))
+        searched = planner.space.dimensions.names
+        reasons = [describe_trial(trial, searched) for trial in ledger.trials.values()]
+        raise JobError(f"No trial finished:{bullets(reasons)}")
+    write_split(folder.path, planner.jobs(standings.leaders[0].point))
 
-    trials = {trial.number: trial for trial in result.trials}
-    for trial in result.ranked[:TESTED_TRIALS]:
-        jobs = planner.jobs(trial.point)
-        results = run_jobs(jobs, "test", placement, stores, planner.job_planner.board)
-        if reasons := [result for result in results if isinstance(result, str)]:
-            raise JobError(f"Trial {trial.number} could not be tested: {reasons[0]}")
-        outcomes = [result for result in results if isinstance(result, Outcome)]
-        trials[trial.number] = replace(trial, test=planner.scores(jobs, outcomes, "test"))
-    write_trials(folder.path, list(trials.values()))
+    log.info(f"Testing the {len(standings.leaders)} leading trial(s).")
+    tested = [(trial, planner.jobs(trial.point, "test")) for trial in standings.leaders]
+    results = iter(run_jobs([job for _, jobs in tested for job in jobs], "test", cluster))
+    for trial, jobs in tested:
+        own = [next(results) for _ in jobs]
+        if failures := [result for result in own if isinstance(result, Failure)]:
+            raise JobError(f"Trial {trial.number} could not be tested: {failures[0].reason}")
+        outcomes = (result for result in own if isinstance(result, Outcome))
+        means, spreads = means_and_spreads(jobs[0], outcomes, "test", planner.always_new("test"))
+        ledger.trials[trial.number] = replace(trial, test=means, test_spread=spreads)
+    folder.check_claim()
+    ledger.flush()
     folder.finish()

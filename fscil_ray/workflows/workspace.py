@@ -1,66 +1,112 @@
-"""What every workflow sets up first: the data, the cache, scratch space and the live view."""
+"""What every workflow sets up first: the data, the cache and the live view."""
 
 import logging
 import platform
-import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from dataclasses import dataclass
-from os import PathLike
 from pathlib import Path
 from typing import Any
 
 import torch
+from rich.console import RenderableType
 
-from fscil_ray.cache import Cache
+from fscil_ray.cache.folder import Cache
+from fscil_ray.cache.upkeep import size_limit, trim
+from fscil_ray.config.schema import Seconds, Section, validate
 from fscil_ray.data.catalog import read_catalog
-from fscil_ray.distributed.placement import Placement
-from fscil_ray.errors import UserError
+from fscil_ray.distributed.cluster import Cluster, open_cluster
+from fscil_ray.distributed.machine import granted_cpus
+from fscil_ray.errors import UserError, disk_full, is_disk_full
+from fscil_ray.experiment.placement import Placement
 from fscil_ray.experiment.planner import Planner
-from fscil_ray.outputs.folder import check_usable
-from fscil_ray.progress import ProgressBoard
+from fscil_ray.locations import AnyPath, Location, locate
+from fscil_ray.outputs.folder import LOG, OutFolder, check_usable
+from fscil_ray.progress import ProgressBoard, RunningTasks
 from fscil_ray.report.live import live_view
-
-AnyPath = str | PathLike[str]
+from fscil_ray.report.log import logging_to
 
 log = logging.getLogger(__name__)
+
+
+class _ClusterOptions(Section):
+    address: str | None = None
+    wait: Seconds | None = None
 
 
 @dataclass(frozen=True)
 class Workspace:
     data: Path
-    out: Path
-    scratch: Path
     planner: Planner
+    tasks: RunningTasks
+    header: list[RenderableType]  # what a terminal shows above the progress bars
+    options: _ClusterOptions
 
-    def facts(self, placement: Placement) -> dict[str, Any]:
-        """For the manifest. The names of the processor and cards are the driver's."""
+    def cluster(self) -> AbstractContextManager[Cluster]:
+        address, wait = self.options.address, self.options.wait or 0
+        return open_cluster(self.planner.cache, self.tasks, address, wait)
+
+    @contextmanager
+    def writing_to(self, folder: OutFolder, placement: Placement, **facts: Any) -> Iterator[None]:
+        """The names of the processor and cards in the manifest are the driver's."""
         hardware = {
             "platform": platform.platform(),
             "cpu": torch.backends.cpu.get_cpu_capability(),
             "gpu": torch.cuda.get_device_name() if torch.cuda.is_available() else None,
             "placement": placement.describe(),
         }
-        return {"data": str(self.data), "hardware": hardware}
+        with (
+            folder.claimed(data=str(self.data), hardware=hardware, **facts),
+            logging_to(folder.path / LOG),
+        ):
+            yield
 
 
 @contextmanager
-def open_workspace(data: AnyPath, out: AnyPath, quiet: bool) -> Iterator[Workspace]:
-    if "://" in str(out):
-        raise UserError(f"--out {out}: give a local or mounted folder, not a URI.")
-    data, out = Path(data).expanduser().resolve(), Path(out).expanduser().resolve()
-    cache = Cache.open()
-    for name, folder in (("--out", out), ("FSCIL_CACHE", cache.root)):
-        if data.is_dir() and folder.is_relative_to(data):
-            raise UserError(f"{name} lies inside the data folder {data}. Choose a place outside.")
-    check_usable(out)
-    with tempfile.TemporaryDirectory(
-        dir=cache.folder("scratch"), ignore_cleanup_errors=True
-    ) as tmp:
-        board = ProgressBoard(Path(tmp, "progress"))
-        with nullcontext() if quiet else live_view(board):
-            catalog = read_catalog(data)
-            log.info(f"Found {len(catalog.samples)} images in {len(catalog.labels)} classes.")
-            for note in catalog.notes:
-                log.info(note)
-            yield Workspace(data, out, Path(tmp), Planner(catalog, cache, board))
+def open_workspace(
+    data: AnyPath, out: Location | None, address: str | None, wait: float | str | None, quiet: bool
+) -> Iterator[Workspace]:
+    options = validate(_ClusterOptions, {"address": address, "wait": wait})
+    root = locate(data)
+    if not isinstance(root, Path):
+        raise UserError(f"{root}: the images must be in a local or mounted folder.")
+    limit, cores = size_limit(), granted_cpus()
+    with ExitStack() as stack:
+        stack.enter_context(_naming_a_full_disk())
+        cache = Cache.open()
+        for name, folder in (("--out", out), ("FSCIL_CACHE", cache.root)):
+            if root.is_dir() and isinstance(folder, Path) and folder.is_relative_to(root):
+                raise UserError(
+                    f"{name} lies inside the data folder {root}. Choose a place outside."
+                )
+        if out:
+            check_usable(out)
+        stack.callback(_trim_if_possible, cache, limit)
+        cache = stack.enter_context(cache.tenancy())
+        stack.callback(torch.set_num_threads, torch.get_num_threads())
+        torch.set_num_threads(min(cores, torch.get_num_threads()))
+        tasks, header = RunningTasks(), list[RenderableType]()
+        if not quiet:
+            stack.enter_context(live_view(tasks, lambda: header))
+
+        catalog = read_catalog(root, cores)
+        log.info(f"Found {len(catalog.samples)} images in {len(catalog.labels)} classes.")
+        for note in catalog.notes:
+            log.info(note)
+        planner = Planner(catalog, cache, ProgressBoard(tasks.post), cores)
+        yield Workspace(root, planner, tasks, header, options)
+
+
+def _trim_if_possible(cache: Cache, limit: int) -> None:
+    with suppress(OSError):  # the results are written, or another error is on its way
+        trim(cache, limit)
+
+
+@contextmanager
+def _naming_a_full_disk() -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        if is_disk_full(error):
+            raise disk_full(str(error)) from error
+        raise

@@ -1,63 +1,25 @@
-"""Whole commands, each in a process of its own, watched from outside."""
+"""Whole commands on one machine, and what users and machines do to them."""
 
-import ipaddress
 import json
 import os
 import signal
 import subprocess
 import sys
-import time
-import uuid
-from contextlib import suppress
 from pathlib import Path
 
-import psutil
 import pytest
 
-from tests.helpers import TINY, as_arguments
+import fscil_ray
+from tests.helpers import TINY, as_arguments, space
+from tests.ray.commands import (
+    Command,
+    assert_same_run,
+    descendants,
+    private_disk,
+    stall_until_a_checkpoint_is_due,
+)
 
 SMOKE = Path(__file__).parents[2] / "search_spaces/smoke.yaml"
-
-
-class Command:
-    """Runs `fscil`, and records the sockets of all the processes that it starts."""
-
-    def __init__(self, folder, *arguments):
-        self.mark, self.addresses, self.seen = uuid.uuid4().hex, set(), {}
-        self.files = folder / f"{self.mark}.out", folder / f"{self.mark}.err"
-        with self.files[0].open("w") as out, self.files[1].open("w") as err:
-            self.process = psutil.Popen(
-                [sys.executable, "-m", "fscil_ray", *map(str, arguments)],
-                cwd=folder,
-                stdout=out,
-                stderr=err,
-                start_new_session=True,
-            )
-
-    def watch(self, until=lambda: False):
-        deadline = time.monotonic() + 600
-        while self.process.poll() is None and not until():
-            if time.monotonic() > deadline:
-                os.killpg(self.process.pid, signal.SIGKILL)
-                pytest.fail("the command hangs")
-            with suppress(psutil.Error):
-                family = [self.process, *self.process.children(recursive=True)]
-                self.seen |= {process.pid: process for process in family}
-                for socket in psutil.net_connections("inet"):
-                    if socket.pid in self.seen:
-                        self.addresses |= {end.ip for end in (socket.laddr, socket.raddr) if end}
-            time.sleep(0.5)
-        self.stdout, self.stderr = (file.read_text() for file in self.files)
-        return self
-
-    def assert_ended_cleanly(self, code=0):
-        assert self.process.returncode == code, self.stderr
-        assert "Traceback" not in self.stderr
-        for address in map(ipaddress.ip_address, self.addresses):
-            assert (getattr(address, "ipv4_mapped", None) or address).is_loopback
-        for process in self.seen.values():
-            with suppress(psutil.NoSuchProcess):
-                assert not process.is_running() or process.status() == psutil.STATUS_ZOMBIE
 
 
 def test_the_demo_stays_on_loopback_and_leaves_nothing_running(tmp_path):
@@ -68,29 +30,100 @@ def test_the_demo_stays_on_loopback_and_leaves_nothing_running(tmp_path):
     assert "generated" in demo.stdout and "2 workers a model" in demo.stderr
 
 
-def test_an_interrupted_sweep_resumes_and_best_reads_it(images, tmp_path):
+def test_a_sweep_survives_ctrl_c_and_sigkill_and_best_reads_it_meanwhile(images, tmp_path):
     arguments = ["sweep", SMOKE, "--data", images, "--out", "out", "--set", "pretrained=false"]
 
-    def best():
-        command = [sys.executable, "-m", "fscil_ray", "best", tmp_path / "out", "--json"]
+    def best(*options):
+        command = [sys.executable, "-m", "fscil_ray", "best", tmp_path / "out", "--json", *options]
         return json.loads(subprocess.run(command, capture_output=True, check=True).stdout)
 
-    interrupted = Command(tmp_path, *arguments).watch((tmp_path / "out/trials.parquet").exists)
+    interrupted = Command(tmp_path, *arguments).watch((tmp_path / "out/best.yaml").exists)
     os.killpg(interrupted.process.pid, signal.SIGINT)
     interrupted.watch().assert_ended_cleanly(130)
-    partial = best()
+    partial = best("--save", tmp_path / "winner.yaml")
     assert not partial["finished"] and partial["best"]["test"] == {}
+    assert str(partial["best"]["settings"]["method.tau"]) in (tmp_path / "winner.yaml").read_text()
+
+    killed = Command(tmp_path, *arguments)
+    killed.watch(lambda: killed.said(") scored")).kill()
+    before = best()["ranked"]
+    assert len(before) > len(partial["ranked"])
 
     resumed = Command(tmp_path, *arguments).watch()
     resumed.assert_ended_cleanly()
-    assert "Trial 0 (" not in resumed.stderr and "4 of 4 trials finished" in resumed.stdout
+    assert not any(resumed.said(f"Trial {trial['trial']} (") for trial in before)
+    assert "4 of 4 trials finished" in resumed.stdout
+    after = {trial["trial"]: trial for trial in best()["ranked"]}
+    assert all(after[trial["trial"]]["seconds"] == trial["seconds"] for trial in before)
     assert best()["best"]["test"]["accuracy"] > 0
 
 
 def test_a_terminated_run_takes_its_workers_with_it(images, tmp_path, cache):
     settings = as_arguments(TINY | {"train.epochs": 10_000, "workers": 2})
     run = Command(tmp_path, "run", images, "--out", "out", *settings)
-    run.watch(lambda: " left" in run.files[1].read_text())
+    run.watch(lambda: run.said(" left"))
     run.process.terminate()
     run.watch().assert_ended_cleanly(130)
     assert not list(cache.folder("scratch").iterdir())
+
+
+def written(path, content):
+    path.write_text(json.dumps(content))
+    return path
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("full", ["cache", "out"])
+def test_a_full_disk_stops_a_sweep_with_its_cause_and_it_resumes(images, tmp_path, full):
+    """The cache has room for two models, and the results' disk is filled after the first trial."""
+    file = written(tmp_path / "space.yaml", space({"method.tau": [0.1, 0.2, 0.3, 0.4]}))
+    arguments = ["sweep", file, "--data", images, "--out", "out"]
+    keep = ["sh", "-c", f'"$@"; code=$?; rm -f {full}/.filler; cp -r {full} kept; exit $code', "sh"]
+    prefix = private_disk(tmp_path / full, size="3m") + keep
+    stopped = Command(tmp_path, *arguments, prefix=prefix)
+    if full == "out":
+        stopped.watch(lambda: stopped.said(") scored"))
+        filler = Path(f"/proc/{stopped.process.pid}/cwd/out/.filler")
+        with pytest.raises(OSError, match="No space"):
+            filler.write_bytes(bytes(4 * 2**20))
+    stopped.watch().assert_ended_cleanly(1)
+    assert "A disk is full" in stopped.stderr
+
+    (tmp_path / "kept").replace(tmp_path / full)
+    before = fscil_ray.open_sweep(tmp_path / "out")
+    assert 0 < len(before.trials) == len(before.ranked) < 4
+    Command(tmp_path, *arguments).watch().assert_ended_cleanly()
+    after = fscil_ray.open_sweep(tmp_path / "out")
+    assert len(after.ranked) == 4 and after.trials[0].seconds == before.trials[0].seconds
+
+
+@pytest.mark.slow
+def test_a_killed_run_resumes_from_its_checkpoint_to_the_same_weights(images, tmp_path, cache):
+    settings = as_arguments(TINY | {"train.epochs": 200, "method.name": "cosine"})
+    arguments = ["run", images, *settings, "--out"]
+    killed = Command(tmp_path, *arguments, "out")
+    killed.watch(lambda: killed.said(" left"))
+    stall_until_a_checkpoint_is_due(descendants("RayTrainWorker"))
+    killed.watch(lambda: list(cache.root.glob("checkpoints/*.pt"))).kill()
+    assert not list(cache.root.glob("models/*"))
+    Command(tmp_path, *arguments, "out").watch().assert_ended_cleanly()
+    elsewhere = {"FSCIL_CACHE": str(tmp_path / "other")}
+    Command(tmp_path, *arguments, "calm", environment=elsewhere).watch().assert_ended_cleanly()
+    assert_same_run(tmp_path / "out", tmp_path / "calm")
+
+
+@pytest.mark.slow
+def test_commands_that_share_a_cache_or_an_out_train_each_model_once(images, tmp_path, cache):
+    file = written(
+        tmp_path / "space.yaml", space({"method.tau": [0.1, 0.2]}, config={"train.epochs": 8})
+    )
+    outs = ("a", "a", "b")
+    commands = [Command(tmp_path, "sweep", file, "--data", images, "--out", out) for out in outs]
+    for command in commands:
+        command.watch()
+    [refused] = [command for command in commands if command.process.returncode]
+    assert refused.process.returncode == 2 and "Another command is writing" in refused.stderr
+    a, b = (fscil_ray.open_sweep(tmp_path / out).trials for out in "ab")
+    # Two trainings of one model would agree in all but their times.
+    assert [(t.test, t.training_seconds) for t in a] == [(t.test, t.training_seconds) for t in b]
+    assert len(a) == len(list(cache.root.glob("embeddings/*"))) == 2

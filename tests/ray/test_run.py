@@ -1,11 +1,9 @@
 import json
 import os
 import signal
-import time
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
-import psutil
 import pytest
 import ray
 import torch
@@ -15,16 +13,19 @@ from sklearn.metrics import accuracy_score, balanced_accuracy_score
 import fscil_ray
 from fscil_ray.backbones.backbone import create_network
 from fscil_ray.data.images import read_square
-from fscil_ray.distributed.stores import store_actors
+from fscil_ray.distributed.cluster import open_cluster
+from fscil_ray.distributed.machine import granted_cpus
 from fscil_ray.experiment.base_model import train_base_model, training_history
 from fscil_ray.experiment.embeddings import embed
 from fscil_ray.experiment.sessions import run_sessions
 from fscil_ray.methods import METHODS
+from fscil_ray.progress import RunningTasks
 from fscil_ray.report.run_tables import run_tables
 from fscil_ray.report.tables import show
 from fscil_ray.training.worker import Worker
 from fscil_ray.views.transform_sets import apply_transforms
-from tests.helpers import CPU, TINY, plan
+from tests.helpers import CPU, TINY, plan, wait_for, weights_of
+from tests.ray.commands import descendants
 
 pytestmark = pytest.mark.usefixtures("ray_started")
 
@@ -130,7 +131,7 @@ def test_two_workers_give_one_workers_update(images, tmp_path):
         train_base_model(job, Worker(CPU))
 
     def update(job):
-        before, after = load_file(start.model_path), load_file(job.model_path)
+        before, after = weights_of(start), weights_of(job)
         return torch.cat([(after[key] - before[key]).flatten() for key in before])
 
     assert update(one).norm() > 0.01
@@ -144,49 +145,39 @@ def test_a_diverged_model_fails_alone(images, tmp_path):
     settings = TINY | {"method.local_weight": 1e38}
     with pytest.raises(fscil_ray.JobError, match="savc, seed 0: the loss diverged"):
         fscil_ray.run(images, tmp_path / "out", method=["savc", "cosine"], settings=settings)
+    assert "Traceback" in (tmp_path / "out/ray.log").read_text()
     assert set(fscil_ray.open_run(tmp_path / "out").results["method"].to_pylist()) == {"cosine"}
 
 
-def wait_for(condition):
-    deadline = time.monotonic() + 120
-    while not (found := condition()):
-        assert time.monotonic() < deadline
-        time.sleep(0.005)
-    return found
-
-
-def test_a_killed_train_worker_is_restarted(images, tmp_path, cache):
-    def training_workers():
-        posted = list(cache.root.glob("scratch/*/progress/*.json"))
-        descendants = psutil.Process().children(recursive=True) if posted else []
-        return [process for process in descendants if "RayTrainWorker" in title(process)]
-
+def test_a_killed_train_worker_is_restarted_and_changes_no_number(images, tmp_path, monkeypatch):
+    posts, post = [], RunningTasks.post
+    monkeypatch.setattr(RunningTasks, "post", lambda *a: posts.append(a[1]) or post(*a))
     settings = TINY | {"method.name": "cosine", "train.epochs": 20}
     with ThreadPoolExecutor() as background:
         running = background.submit(
-            fscil_ray.run, images, tmp_path / "out", workers=2, settings=settings, quiet=True
+            fscil_ray.run, images, tmp_path / "out", settings=settings, quiet=True
         )
-        wait_for(lambda: list(cache.root.glob("locks/*"))[1:])
-        wait_for(training_workers)[0].kill()
-        assert not running.done()
-        assert running.result().manifest["finished"]
-
-
-def title(process):
-    try:
-        return " ".join(process.cmdline())
-    except psutil.Error:
-        return ""
+        wait_for(lambda: any("Training" in label for label in posts))
+        descendants("RayTrainWorker")[0].kill()
+        assert plan(images, settings)[0].needs_training
+        disturbed = running.result()
+    monkeypatch.setenv("FSCIL_CACHE", str(tmp_path / "other"))
+    torch.set_num_threads(min(granted_cpus(), 8))
+    [job] = plan(images, settings)
+    train_base_model(job, Worker(CPU))
+    saved = load_file(disturbed.folder / "model/backbone.safetensors")
+    torch.testing.assert_close(saved, weights_of(job), rtol=0, atol=0)
 
 
 def test_a_killed_store_actor_gives_the_same_numbers(images, cache):
     [job] = plan(images, {"draws": 60})
     train_base_model(job, Worker(CPU))
-    embed(job, "test", CPU)
+    embed(job, job.digests("test"), CPU)
     expected = run_sessions(job, "test")
-    with store_actors(1) as [store]:
+    with open_cluster(cache, RunningTasks()) as cluster:
+        store = cluster.stores.actor(0)
         first_process = ray.get(store.__ray_call__.remote(lambda _: os.getpid()))
-        call = store.run_sessions.remote(job, "test")
+        call = store.run_sessions.remote(job, "test", cluster.link)
         wait_for(lambda: list(cache.root.glob("snapshots/*.safetensors")))
         os.kill(first_process, signal.SIGKILL)
         outcome = ray.get(call)

@@ -1,15 +1,23 @@
 import random
 import shutil
+import statistics
+from pathlib import Path
 
 import pytest
+import ray
 import torch
 from pyarrow import parquet
 from safetensors.torch import load_file
 
 import fscil_ray
 from fscil_ray.config.sources import read_yaml
-from fscil_ray.report.sweep_tables import sweep_json
-from tests.helpers import TINY
+from fscil_ray.data.catalog import read_catalog
+from fscil_ray.files import read_json, write_json
+from fscil_ray.outputs.ledger import Ledger
+from fscil_ray.progress import RunningTasks
+from fscil_ray.report.sweep_json import sweep_json
+from tests.helpers import space, wait_for
+from tests.ray.commands import descendants
 
 pytestmark = pytest.mark.usefixtures("ray_started")
 
@@ -19,11 +27,6 @@ SEARCH = {
     "protocol.base_classes": [4, 6],
     "backbone": ["resnet20", "test_resnet"],
 }
-
-
-def space(search, trials):
-    fixed = {key: value for key, value in TINY.items() if key not in search}
-    return {"trials": trials, "config": fixed | {"train.epochs": 1}, "search": search}
 
 
 def with_test_folder(images, root, permuted):
@@ -44,7 +47,7 @@ def test_permuting_test_labels_changes_no_weight_and_no_winner(images, tmp_path,
         root = tmp_path / f"permuted-{permuted}"
         monkeypatch.setenv("FSCIL_CACHE", str(root / "cache"))
         data = with_test_folder(images, root / "data", permuted)
-        sweep = fscil_ray.sweep(space(SEARCH, 4), data, root / "sweep", quiet=True)
+        sweep = fscil_ray.sweep(space(SEARCH, trials=4), data, root / "sweep", quiet=True)
         fscil_ray.run(data, root / "winner", config=sweep.best_config, quiet=True)
         sweeps.append(sweep)
         weights.append({file.name: load_file(file) for file in root.glob("cache/models/*")})
@@ -58,7 +61,8 @@ def test_permuting_test_labels_changes_no_weight_and_no_winner(images, tmp_path,
     ]
     assert honest.best_config.read_text() == permuted.best_config.read_text()
     assert honest.ranked[0].test["accuracy"] > permuted.ranked[0].test["accuracy"] + 10
-    assert [bool(trial.test) for trial in honest.ranked] == [True, True, True, False]
+    leaders = [*honest.ranked[:3], *honest.best_per_base_count]
+    assert all(bool(trial.test) == (trial in leaders) for trial in honest.trials)
 
     table = parquet.read_table(honest.folder / "trials.parquet")
     assert all(len(table[key].unique()) > 1 for key in [*SEARCH, "trial", "seconds"])
@@ -66,15 +70,51 @@ def test_permuting_test_labels_changes_no_weight_and_no_winner(images, tmp_path,
     assert {row["path"].split("/")[0] for row in split if row["role"] == "validation"} == {"train"}
 
 
-def test_a_sweep_with_two_train_workers_a_trial(images, tmp_path):
-    sweep = fscil_ray.sweep(space(SEARCH, 2), images, tmp_path / "out", settings={"workers": 2})
-    assert [trial.status for trial in sweep.trials] == ["finished", "finished"]
-    assert sweep.manifest["hardware"]["placement"].startswith("2 workers")
-    assert read_yaml(sweep.best_config)["method"]["tau"] == sweep.ranked[0].point["method.tau"]
+@pytest.mark.parametrize("workers", [1, pytest.param(2, marks=pytest.mark.slow)])
+def test_a_pruned_trial_stops_early_frees_its_workers_and_never_wins(
+    images, tmp_path, cache, workers
+):
+    config = {"method": "cosine", "train.epochs": 8, "workers": workers}
+    rates = space({"train.lr": [0.01, 30, 0.011]}, config=config, sampler="grid")
+    rates["pruning"] = {"at": [0.5], "rivals": 1}
+    sweep = fscil_ray.sweep(rates, images, tmp_path / "out", quiet=True)
+    good, wild, last = sweep.trials
+    assert (good.status, wild.status) == ("finished", "pruned") and last.readings
+    assert "after 50% of its training" in sweep_json(sweep)["pruned"][0]["error"]
+    epochs = [len(torch.load(file)["history"]) for file in cache.root.glob("checkpoints/*")]
+    assert set(epochs) == {4}
+    assert read_yaml(sweep.best_config)["train"]["lr"] < 1
+    wait_for(lambda: ray.available_resources().get("CPU") == ray.cluster_resources()["CPU"])
+
+
+def test_a_time_budget_ends_the_search_and_a_larger_one_extends_it(images, tmp_path):
+    rates = space({"method.update_lr": {"low": 0.001, "high": 0.1}})
+    first = fscil_ray.sweep(rates, images, tmp_path / "out", time_budget="0.1s", quiet=True)
+    assert first.manifest["finished"] and first.ranked[0].test
+    assert fscil_ray.sweep(rates, images, tmp_path / "out", time_budget=0.1) == first
+    count = len(first.trials) + 2
+    longer = fscil_ray.sweep(rates, images, tmp_path / "out", time_budget="1h", trials=count)
+    assert len(longer.ranked) == count
+
+
+@pytest.mark.slow
+def test_a_trial_that_the_kernel_keeps_killing_fails_alone(images, tmp_path, monkeypatch):
+    post = RunningTasks.post
+
+    def kill_trial_0(tasks, label, state):
+        if label.startswith("Trial 0: Training") and state:
+            for process in descendants("_Runner.train"):
+                process.kill()
+        post(tasks, label, state)
+
+    monkeypatch.setattr(RunningTasks, "post", kill_trial_0)
+    sweep = fscil_ray.sweep(space({"method.tau": [0.1, 0.2]}), images, tmp_path / "out")
+    assert [trial.status for trial in sweep.trials] == ["failed", "finished"]
+    assert "too little memory" in sweep.trials[0].error
 
 
 def test_a_failed_trial_is_listed_and_finished_ones_are_not_run_again(images, tmp_path, cache):
-    rates = space({"train.lr": [0.01, 0.02, 1e30], "method.tau": [0.1, 0.2]}, 3)
+    rates = space({"train.lr": [0.01, 0.02, 1e30], "method.tau": [0.1, 0.2]}, trials=3)
     first = fscil_ray.sweep(rates, images, tmp_path / "out", quiet=True)
     summary = sweep_json(first)
     assert [("diverged" in trial["error"]) for trial in summary["failed"]] == [True]
@@ -88,5 +128,44 @@ def test_a_failed_trial_is_listed_and_finished_ones_are_not_run_again(images, tm
 
 def test_a_sweep_with_no_finished_trial_fails_and_frees_its_folder(images, tmp_path):
     with pytest.raises(fscil_ray.JobError, match=r"(?s)No trial finished.*diverged"):
-        fscil_ray.sweep(space({"train.lr": [1e30]}, 1), images, tmp_path / "out", quiet=True)
-    assert [file.name for file in (tmp_path / "out").glob("[!.]*")] == []
+        fscil_ray.sweep(space({"train.lr": [1e30]}), images, tmp_path / "out", quiet=True)
+    assert [file.name for file in (tmp_path / "out").glob("[!.]*")] == ["ray.log"]
+
+
+def test_a_sweep_of_release_0_1_is_extended(images, tmp_path):
+    out = shutil.copytree(Path(__file__).parents[1] / "released/0.1.0/sweep", tmp_path / "out")
+    manifest = read_json(out / "manifest.json")  # the pictures' bytes depend on Pillow's version
+    manifest["identity"]["data_fingerprint"] = read_catalog(images).fingerprint
+    write_json(out / "manifest.json", manifest)
+    before = fscil_ray.open_sweep(out).ranked
+    search = {"train.lr": [0.01, 1e30], "method.tau": {"low": 0.06, "high": 0.5, "log": True}}
+    after = fscil_ray.sweep(space(search, config={"train.epochs": 2}), images, out, trials=4)
+    assert len(after.trials) == 4 and after.ranked[0].test
+    assert all(after.trials[t.number].validation == t.validation for t in before)
+
+
+def test_strict_selection_tests_its_winner_on_the_real_protocol(images, tmp_path):
+    content = space({"method.tau": [0.1, 0.2]}, selection="strict", tested=1)
+    sweep = fscil_ray.sweep(content, images, tmp_path / "out", quiet=True)
+    assert len(parquet.read_table(sweep.folder / "split.parquet")["label"].unique()) == 4
+    run = fscil_ray.run(images, tmp_path / "run", config=sweep.best_config, quiet=True)
+    accuracies = run.summary["accuracy"].to_pylist()
+    assert sweep.ranked[0].test["accuracy"] == pytest.approx(statistics.mean(accuracies))
+    assert sweep.ranked[0].test_spread["accuracy"] == pytest.approx(statistics.stdev(accuracies))
+
+
+def test_a_cache_over_its_limit_keeps_the_leaders_until_they_are_tested(
+    images, tmp_path, cache, monkeypatch
+):
+    monkeypatch.setenv("FSCIL_CACHE_LIMIT", "1kB")
+    held, record = [], Ledger.record
+    monkeypatch.setattr(
+        Ledger, "record", lambda *a: held.append(cache.names("models")) or record(*a)
+    )
+    monkeypatch.setattr(
+        "fscil_ray.distributed.pipeline._train",
+        lambda jobs, *_: pytest.fail("retrained") if jobs else {},
+    )
+    content = space({"method.tau": [0.1, 0.2, 0.3, 0.4]}, tested=1)
+    assert fscil_ray.sweep(content, images, tmp_path / "out", quiet=True).ranked[0].test
+    assert [len(models) for models in held] == [1, 2, 2, 2] and cache.names("models") == []

@@ -11,6 +11,10 @@ from fscil_ray.training.objective import Task
 from tests.helpers import CPU, batch_of, random_images
 
 
+def built(spec, cache):
+    return spec.build(cache.fetch(spec.weights), CPU)
+
+
 @pytest.mark.parametrize(
     "name",
     ["resnet20", "test_efficientnet", "test_convnext", "test_vit", "swin_tiny_patch4_window7_224"],
@@ -18,7 +22,7 @@ from tests.helpers import CPU, batch_of, random_images
 def test_fgde_trains_on_any_layout_of_features(name, cache):
     spec = resolve_backbone(name, False, 64, cache)
     method = Fgde(local_crops=1).adapted(Circumstances(64, grey=False, replay=True))
-    objective = method.objective(spec.build(CPU), Task(2, 8, 2, 1))
+    objective = method.objective(spec.build(None, CPU), Task(2, 8, 2, 1))
     objective(batch_of(random_images(2, 64)))["loss"].backward()
     assert all(p.grad.isfinite().all() for p in objective.backbone.parameters())
     assert method.embed(objective.backbone.eval(), random_images(2, 64)).shape == (2, 3, spec.width)
@@ -26,14 +30,14 @@ def test_fgde_trains_on_any_layout_of_features(name, cache):
 
 def test_resnet20_has_the_published_size_and_needs_no_weights(cache):
     spec = resolve_backbone("resnet20", None, 32, cache)
-    assert round(sum(p.numel() for p in spec.build(CPU).parameters()) / 1e6, 2) == 0.27
+    assert round(sum(p.numel() for p in spec.build(None, CPU).parameters()) / 1e6, 2) == 0.27
 
 
 @pytest.mark.parametrize("suffix", ["safetensors", "pth"])
 def test_a_local_file_gives_timms_own_features(suffix, cache, tmp_path):
     original, file = timm.create_model("test_resnet").eval(), tmp_path / f"weights.{suffix}"
     (torch.save if suffix == "pth" else save_file)(original.state_dict(), file)
-    backbone = resolve_backbone("test_resnet", str(file), 32, cache).build(CPU).eval()
+    backbone = built(resolve_backbone("test_resnet", str(file), 32, cache), cache).eval()
     images = random_images(2, 32)
     expected = original.forward_head(original.forward_features(backbone.normalise(images)), True)
     torch.testing.assert_close(backbone(images), expected)
@@ -43,7 +47,9 @@ def test_a_vits_weights_adapt_to_the_image_size(cache, tmp_path):
     original = timm.create_model("test_vit")
     save_file(original.state_dict(), tmp_path / "vit.safetensors")
     spec = resolve_backbone("test_vit", str(tmp_path / "vit.safetensors"), 32, cache)
-    assert spec.build(CPU).network.blocks[0].mlp.fc1.weight.equal(original.blocks[0].mlp.fc1.weight)
+    assert (
+        built(spec, cache).network.blocks[0].mlp.fc1.weight.equal(original.blocks[0].mlp.fc1.weight)
+    )
 
 
 def test_wrong_weights_are_never_replaced_by_random_ones(cache, tmp_path):
@@ -75,7 +81,7 @@ def test_downloaded_weights_are_used_without_the_hub(cache, tmp_path, monkeypatc
     monkeypatch.setattr(
         "fscil_ray.backbones.resolve.hf_hub_download", lambda *_, **__: pytest.fail("asked the hub")
     )
-    network = resolve_backbone("test_resnet", None, 32, cache).build(CPU).network
+    network = built(resolve_backbone("test_resnet", None, 32, cache), cache).network
     assert network.conv1[0].weight.equal(weights["conv1.0.weight"])
 
 

@@ -2,15 +2,16 @@
 
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
 from fscil_ray.cli import main
-from fscil_ray.config.sources import build_config
-from fscil_ray.distributed.placement import fit, groups_in_memory
 from fscil_ray.errors import UserError
 from fscil_ray.outputs.folder import OutFolder
-from tests.helpers import TINY, as_arguments, plan
+from tests.helpers import TINY, as_arguments
+
+RELEASED_SWEEP = Path(__file__).parents[1] / "released/0.1.0/sweep"
 
 
 @pytest.fixture
@@ -58,6 +59,7 @@ def refusal(monkeypatch, capsys, tmp_path):
         ("--draws 3", "both 3 and 2"),
         ("--config missing.yaml", "Cannot read missing.yaml"),
         ("--address nonsense", "HOST:PORT"),
+        ("--wait soon", "such as 90s, 20m"),
     ],
 )
 def test_bad_settings(refusal, images, arguments, message):
@@ -89,6 +91,9 @@ def test_bad_paths(refusal, images, tmp_path):
     assert "already holds other files" in refusal("run", images, "--out", "mine")
     assert "not a writable folder" in refusal("run", images, "--out", "mine/thesis.tex/a")
     assert "Cannot read" in refusal("sweep", "space.yaml", "--data", images, "--out", "out")
+    assert "Cannot open nope://x" in refusal("run", images, "--out", "nope://x")
+    assert "hunter2" not in refusal("run", images, "--out", "nope://me:hunter2@x")
+    assert "--dry-run" in refusal("sweep", "space.yaml", "--data", images)
     assert "not a sweep's folder" in refusal("best", "mine")
     assert [file.read_text() for file in (tmp_path / "mine").iterdir()] == ["precious"]
 
@@ -104,37 +109,7 @@ def test_a_folder_has_one_writer_and_one_config(tmp_path):
         OutFolder(tmp_path / "out", "sweep", {}).existing()
 
 
-@pytest.mark.parametrize(
-    ("workers", "cpus", "gpus", "expected"),
-    [
-        (1, [2], [0], (False, 2, 1)),
-        (2, [2], [0], (False, 1, 1)),
-        (2, [64], [0], (False, 8, 4)),
-        (2, [0, 3, 3], [0, 0, 0], (False, 3, 1)),
-        (2, [16, 16], [4, 4], (True, 1, 4)),
-    ],
-)
-def test_workers_are_fitted_to_the_nodes(workers, cpus, gpus, expected):
-    placement = fit(build_config({"workers": workers}), cpus, gpus, None)
-    assert (placement.gpu, placement.threads, placement.groups) == expected
-
-
-def test_resources_that_are_lacking_are_refused():
-    with pytest.raises(UserError, match=r"3 CPU.*2 available.*--workers 2"):
-        fit(build_config({"workers": 3}), [2], [0], None)
-    with pytest.raises(UserError, match=r"1 GPU.*0 available.*device=cpu"):
-        fit(build_config({"device": "cuda"}), [2], [0], None)
-
-
-def test_a_step_too_large_for_the_memory_is_refused_with_a_batch_that_fits(images):
-    # ResNet-20 at 32 pixels keeps 19 convolution outputs and 19 activations: 1.5 MB an image.
-    settings = {"method": "cosine", "image_size": 32, "train.batch_size": 20}
-    with pytest.raises(UserError, match=r"train\.batch_size=7$"):
-        list(groups_in_memory(plan(images, settings), memory=20e6))
-    assert list(groups_in_memory(plan(images, settings), memory=120e6)) == [2]
-
-
-@pytest.mark.parametrize("arguments", [["--help"], ["best", "nowhere"]])
+@pytest.mark.parametrize("arguments", [["--help"], ["best", RELEASED_SWEEP], ["cache"]])
 def test_help_and_best_import_neither_torch_nor_ray(arguments):
     command = [sys.executable, "-X", "importtime", "-m", "fscil_ray", *arguments]
     lines = subprocess.run(command, capture_output=True, text=True).stderr.splitlines()

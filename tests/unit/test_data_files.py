@@ -78,10 +78,10 @@ def test_misnamed_sides_do_not_become_two_classes(images, tmp_path):
 def test_the_pack_holds_the_decoded_images_and_is_built_once(copy, cache, monkeypatch):
     monkeypatch.setattr("fscil_ray.data.pack.CHUNK_BYTES", 100_000)
     catalog = read_catalog(copy)
-    packed = build_pack(catalog, 64, "pad", cache).read([s.digest for s in catalog.samples])
+    packed = build_pack(catalog, 64, "pad", cache).open(cache)([s.digest for s in catalog.samples])
     np.testing.assert_array_equal(packed, [Image.open(copy / s.path) for s in catalog.samples])
     shutil.rmtree(copy)
-    assert build_pack(catalog, 64, "pad", cache).path.exists()
+    assert cache.has(build_pack(catalog, 64, "pad", cache).name)
 
 
 def test_every_unreadable_image_is_named_at_once(copy, cache):

@@ -6,7 +6,7 @@ from torch.nn.functional import normalize
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from fscil_ray.backbones.resolve import resolve_backbone
-from fscil_ray.cache import Cache
+from fscil_ray.cache.folder import Cache
 from fscil_ray.errors import UserError
 from fscil_ray.methods import METHODS, Fgde, Savc
 from fscil_ray.methods.method import Circumstances
@@ -23,7 +23,7 @@ TRAINED = [name for name, method in METHODS.items() if method.recipe]
 def backbone(precision="fp32"):
     spec = resolve_backbone("resnet20", False, 16, Cache.open())
     torch.manual_seed(0)
-    return spec.build(CPU, precision)
+    return spec.build(None, CPU, precision)
 
 
 def objective_of(method, precision="fp32"):

@@ -1,30 +1,29 @@
-import os
 import shutil
 from dataclasses import replace
-from functools import partial
 
 import pytest
 import torch
 from PIL import Image
-from safetensors.torch import load_file
 
-from fscil_ray.cache import Cache
+from fscil_ray.cache.folder import Cache
 from fscil_ray.errors import JobError
 from fscil_ray.experiment.base_model import train_base_model, training_history
 from fscil_ray.experiment.embeddings import embed, unembedded
 from fscil_ray.methods import Fgde
-from fscil_ray.progress import ProgressBoard
+from fscil_ray.progress import ProgressBoard, RunningTasks
 from fscil_ray.training import loop
 from fscil_ray.training.checkpoints import Checkpoint
 from fscil_ray.training.objective import Recipe
 from fscil_ray.training.worker import Worker
-from tests.helpers import CPU, plan
+from tests.helpers import CPU, plan, weights_of
 
 
 def trained(job, cache_root=None):
-    job = replace(job, cache=Cache(cache_root)) if cache_root else job
+    if cache_root:
+        shutil.copytree(job.cache.root / "packs", cache_root / "packs")
+        job = replace(job, cache=Cache(cache_root))
     train_base_model(job, Worker(CPU))
-    return load_file(job.model_path)
+    return weights_of(job)
 
 
 def test_the_seed_alone_decides_the_weights(images, tmp_path):
@@ -47,8 +46,7 @@ def test_an_interrupted_training_resumes_to_the_same_weights(images, tmp_path, m
         return real_step(*arguments)
 
     monkeypatch.setattr(loop, "step", interrupted_in_the_last_epoch)
-    every_epoch = partial(Checkpoint, interval_seconds=0)
-    monkeypatch.setattr("fscil_ray.experiment.base_model.Checkpoint", every_epoch)
+    monkeypatch.setattr(Checkpoint, "due", True)
     with pytest.raises(KeyboardInterrupt):
         trained(job)
     torch.testing.assert_close(trained(job), expected, rtol=0, atol=0)
@@ -114,10 +112,11 @@ def test_only_what_a_model_depends_on_changes_its_key(images, change, retrains):
 
 def test_only_unseen_images_are_embedded(images):
     few, more = (plan(images, {"method": "frozen", "protocol.shots": n})[0] for n in (2, 3))
-    embed(few, "test", CPU)
-    assert unembedded(few, "test") == []
-    assert set(unembedded(more, "test")) == set(more.digests("test")) - set(few.digests("test"))
-    assert 0 < len(unembedded(more, "test")) <= 8
+    seen, wanted = few.digests("test"), more.digests("test")
+    embed(few, seen, CPU)
+    assert unembedded(few, seen) == []
+    assert set(unembedded(more, wanted)) == set(wanted) - set(seen)
+    assert 0 < len(unembedded(more, wanted)) <= 8
 
 
 def test_grey_data_gets_an_intensity_transform(images, tmp_path):
@@ -127,15 +126,13 @@ def test_grey_data_gets_an_intensity_transform(images, tmp_path):
     assert plan(tmp_path / "grey")[0].method.transforms == ["identity", "rot180", "invert"]
 
 
-def test_progress_estimates_the_time_left(tmp_path, monkeypatch):
-    clock = iter([100, 130])
-    monkeypatch.setattr("fscil_ray.progress.time.monotonic", lambda: next(clock, 130))
-    board = ProgressBoard(tmp_path / "board")
-    with board.task("Resumed", total=100, done=40) as advance:
+def test_progress_estimates_the_time_left(monkeypatch):
+    clock, tasks = [100], RunningTasks()
+    monkeypatch.setattr("fscil_ray.progress.time.monotonic", lambda: clock[0])
+    with ProgressBoard(tasks.post).task("Resumed", total=100, done=40) as advance:
+        clock[0] = 130
         advance(10)
-        [post] = board.folder.iterdir()
-        os.utime(post, (1000, 1000))
-        monkeypatch.setattr("fscil_ray.progress.time.time", lambda: 1020)
-        [state] = board.running()
+        clock[0] = 150
+        state = tasks.states()["Resumed"]
     assert (state.done, state.seconds_left) == (50, 150 - 20)
-    assert board.running() == []
+    assert tasks.states() == {}

@@ -1,0 +1,38 @@
+"""Claims on products about to be computed, so that no two tasks or commands compute the same.
+
+The driver holds them for its workers: they need no shared disk, and end if the command is killed.
+"""
+
+from typing import Self
+
+from filelock import BaseFileLock, Timeout
+
+from fscil_ray.cache.folder import Cache
+
+
+class Claims:
+    def __init__(self, cache: Cache) -> None:
+        self.cache = cache
+        self.held: dict[str, BaseFileLock] = {}
+
+    def take(self, key: str) -> bool:
+        """False, at once, if this command or another already holds the key."""
+        if key in self.held:
+            return False
+        lock = self.cache.lock(key)
+        try:
+            lock.acquire(blocking=False)
+        except Timeout:
+            return False
+        self.held[key] = lock
+        return True
+
+    def release(self, key: str) -> None:
+        self.held.pop(key).release()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *details: object) -> None:
+        for key in list(self.held):
+            self.release(key)

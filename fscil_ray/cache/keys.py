@@ -1,0 +1,18 @@
+"""Digests that name things by their content."""
+
+import hashlib
+import json
+from pathlib import Path
+from typing import Any
+
+KEY_LENGTH = 32
+
+
+def key_of(*inputs: Any) -> str:
+    """A digest of JSON-serialisable inputs, the same on every machine."""
+    return hashlib.sha256(json.dumps(inputs, sort_keys=True).encode()).hexdigest()[:KEY_LENGTH]
+
+
+def file_digest(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()[:KEY_LENGTH]

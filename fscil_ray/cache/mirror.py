@@ -1,0 +1,88 @@
+"""The driver's cache as a node without that folder sees it.
+
+Everything is written to the driver, so losing a node loses nothing. What a node reads is copied to
+its own cache, once.
+"""
+
+import uuid
+from contextlib import suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from fscil_ray.cache.folder import Cache
+from fscil_ray.cache.keys import key_of
+from fscil_ray.cache.upkeep import size_limit, trim
+from fscil_ray.files import atomic
+
+PART_BYTES = 8 * 2**20
+IN_USE_SECONDS = 600  # a copy that a worker was given this recently may not be open yet
+
+Stamp = tuple[int, int]  # size and time: a model that is trained again has another
+
+
+@dataclass(frozen=True)
+class Origin(Cache):
+    """Runs in the driver. Each call may safely arrive twice."""
+
+    def stamp(self, name: str) -> Stamp:
+        facts = (self.root / name).stat()
+        return facts.st_size, facts.st_mtime_ns
+
+    def read_part(self, name: str, stamp: Stamp, offset: int) -> bytes:
+        with (self.root / name).open("rb") as file:
+            if self.stamp(name) != stamp:
+                raise FileNotFoundError(f"{name} was replaced while it was being copied")
+            file.seek(offset)
+            return file.read(PART_BYTES)
+
+    def write_part(self, draft: str, offset: int, part: bytes) -> None:
+        path = self.folder(f"scratch/{self.tenant}") / draft
+        path.touch()
+        try:
+            with path.open("r+b") as file:
+                file.seek(offset)
+                file.write(part)
+        except OSError as error:
+            path.unlink()
+            raise OSError(error.errno, error.strerror, str(self.root)) from error
+
+    def commit(self, draft: str, name: str) -> None:
+        (self.root / name).parent.mkdir(parents=True, exist_ok=True)
+        with suppress(FileNotFoundError):
+            (self.folder(f"scratch/{self.tenant}") / draft).replace(self.root / name)
+
+
+@dataclass(frozen=True)
+class Mirror(Cache):
+    origin: Origin = field(kw_only=True)  # or a stand-in that forwards the calls
+
+    def has(self, name: str) -> bool:
+        return self.origin.has(name)
+
+    def names(self, folder: str) -> list[str]:
+        return self.origin.names(folder)
+
+    def facts(self, name: str) -> dict[str, str]:
+        return self.origin.facts(name)
+
+    def fetch(self, name: str) -> Path:
+        stamp = size, _ = self.origin.stamp(name)
+        key = key_of(name, stamp)
+        copy = self.folder("copies") / f"{key}{Path(name).suffix}"
+        (self.folder("used") / key).touch()
+        with self.lock(key):
+            if not copy.exists():
+                trim(self, max(1, size_limit() - size), IN_USE_SECONDS)
+                with atomic(copy) as draft, draft.open("wb") as file:
+                    for offset in range(0, size, PART_BYTES):
+                        file.write(self.origin.read_part(name, stamp, offset))
+        return copy
+
+    def write(self, name: str, content: bytes) -> None:
+        draft = uuid.uuid4().hex
+        for offset in range(0, len(content), PART_BYTES):
+            self.origin.write_part(draft, offset, content[offset : offset + PART_BYTES])
+        self.origin.commit(draft, name)
+
+    def remove(self, name: str) -> None:
+        self.origin.remove(name)

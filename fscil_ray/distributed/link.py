@@ -1,0 +1,31 @@
+"""What every worker needs from its driver: the cache, and somewhere to post progress."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import ray
+
+from fscil_ray.cache.folder import Cache
+from fscil_ray.cache.mirror import Mirror, Origin
+from fscil_ray.experiment.job import Job
+from fscil_ray.progress import ProgressBoard
+
+
+@dataclass(frozen=True)
+class Link:
+    cache: Cache  # the driver's
+    origin: Origin
+    board: ProgressBoard
+    launches: Any  # the driver's record of Train's placement groups
+    own_node: str | None  # the driver's node, unless someone else started it
+
+    def within(self, name: str) -> "Link":
+        return replace(self, board=self.board.within(name))
+
+    def adopt(self, job: Job) -> Job:
+        """The job with the cache as this process can reach it."""
+        if ray.get_runtime_context().get_node_id() == self.own_node:
+            return replace(job, cache=self.cache)
+        own = Cache.open()
+        is_the_drivers = own.has(f"scratch/{self.cache.tenant}")
+        return replace(job, cache=own if is_the_drivers else Mirror(own.root, origin=self.origin))

@@ -1,0 +1,121 @@
+"""The dimensions of a search space, and the points that they span."""
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+from fscil_ray.config.sources import Settings
+
+Values = dict[str, Any]  # by dimension, for those that apply: a setting's value or a tied option
+
+
+@dataclass(frozen=True)
+class Range:
+    low: float
+    high: float
+    log: bool
+    whole: bool
+
+
+@dataclass(frozen=True)
+class Dimension:
+    """One searched setting, or a group of tied ones whose choices name its options."""
+
+    name: str
+    domain: list[Any] | Range
+    options: dict[str, Settings] = field(default_factory=dict)
+    when: dict[str, list[Any]] = field(default_factory=dict)  # all of these must hold
+
+    @property
+    def keys(self) -> list[str]:
+        return list(dict.fromkeys(k for value in self.extremes for k in self.settings(value)))
+
+    @property
+    def extremes(self) -> list[Any]:
+        """The values that stand for it when it is checked."""
+        domain = self.domain
+        return [domain.low, domain.high] if isinstance(domain, Range) else domain
+
+    @property
+    def listed(self) -> Sequence[Any] | None:
+        """Every value, unless it is continuous."""
+        if not isinstance(self.domain, Range):
+            return self.domain
+        return range(int(self.domain.low), int(self.domain.high) + 1) if self.domain.whole else None
+
+    def settings(self, value: Any) -> Settings:
+        return self.options[value] if self.options else {self.name: value}
+
+
+@dataclass(frozen=True)
+class Dimensions:
+    """Each comes after those that its condition names."""
+
+    ordered: list[Dimension]
+    fixed: Settings = field(default_factory=dict)
+
+    def __iter__(self) -> Iterator[Dimension]:
+        return iter(self.ordered)
+
+    @property
+    def names(self) -> list[str]:
+        return [dimension.name for dimension in self]
+
+    def point(self, values: Values) -> Settings:
+        chosen = (d.settings(values[d.name]) for d in self if d.name in values)
+        return {key: value for settings in chosen for key, value in settings.items()}
+
+    def tied(self, values: Values) -> dict[str, str]:
+        return {d.name: values[d.name] for d in self if d.options and d.name in values}
+
+    def choose(self, pick: Callable[[Dimension], Any]) -> Values:
+        """Asks `pick` for each dimension that applies, given the earlier picks."""
+        return next(self.combinations(lambda dimension: [pick(dimension)]))
+
+    def combinations(self, offer: Callable[[Dimension], Sequence[Any]]) -> Iterator[Values]:
+        """Every combination of the offered values. The last dimension changes fastest."""
+
+        def extend(values: Values, rest: list[Dimension]) -> Iterator[Values]:
+            if not rest:
+                yield values
+            elif not self._applies(rest[0], values):
+                yield from extend(values, rest[1:])
+            else:
+                for value in offer(rest[0]):
+                    yield from extend(values | {rest[0].name: value}, rest[1:])
+
+        return extend({}, self.ordered)
+
+    def grid(self) -> Iterator[Values]:
+        return self.combinations(lambda dimension: dimension.listed or ())
+
+    def corners(self, keys: Sequence[str]) -> Iterator[Values]:
+        """The extremes of the dimensions that set these keys, with the others at their first."""
+        varied = {d.name for d in self if set(keys) & set(d.keys)}
+        for dimension in reversed(self.ordered):
+            if dimension.name in varied:
+                varied |= self._deciders_of(dimension)
+        return self.combinations(lambda d: d.extremes if d.name in varied else d.extremes[:1])
+
+    @cached_property
+    def size(self) -> float:
+        """The number of distinct points, without listing them."""
+        deciders = {name for dimension in self for name in self._deciders_of(dimension)}
+        free = {
+            d.name: math.inf if d.listed is None else len(d.listed)
+            for d in self
+            if d.name not in deciders
+        }
+        branches = self.combinations(lambda d: d.extremes[: 1 if d.name in free else None])
+        return sum(math.prod(free.get(name, 1) for name in values) for values in branches)
+
+    def _deciders_of(self, dimension: Dimension) -> set[str]:
+        return {other.name for other in self if dimension.when.keys() & {other.name, *other.keys}}
+
+    def _applies(self, dimension: Dimension, values: Values) -> bool:
+        if not dimension.when:
+            return True
+        known = self.fixed | self.point(values) | values
+        return all(known.get(key) in allowed for key, allowed in dimension.when.items())

@@ -1,0 +1,179 @@
+"""Reads and checks the entries under a space's `search` and `tied`."""
+
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import replace
+from graphlib import CycleError, TopologicalSorter
+from pathlib import Path
+from typing import Annotated, Any
+
+import numpy as np
+from pydantic import Field
+
+from fscil_ray.config.schema import Real, Section, Whole, validate
+from fscil_ray.config.sources import SHORTHANDS, Settings, build_config, settings_from
+from fscil_ray.errors import UserError
+from fscil_ray.messages import did_you_mean
+from fscil_ray.methods import METHODS, checked_config, setting_keys
+from fscil_ray.outputs.ledger import LEADING, TRAILING
+from fscil_ray.search.dimensions import Dimension, Dimensions, Range
+
+METHOD = "method.name"
+LEAKS = "one trial's test images would be another's validation images"
+UNLIKE = "the trials would be scored on different images"
+NOT_SEARCHABLE = {
+    "protocol.name": LEAKS,
+    "protocol.seed": LEAKS,
+    "protocol.test_fraction": LEAKS,
+    "protocol.classes": UNLIKE,
+    "protocol.validation_fraction": UNLIKE,
+}
+
+
+class _Choices(Section):
+    choices: Annotated[list[Any], Field(min_length=1)]
+    when: dict[str, Any] = Field(default_factory=dict)
+
+
+class _Range(Section):
+    low: Real
+    high: Real
+    log: bool = False
+    steps: Annotated[Whole, Field(ge=2, le=1000)] | None = None
+    when: dict[str, Any] = Field(default_factory=dict)
+
+
+def searched_setting(key: str, entry: Any, fixed: Settings, folder: Path) -> Dimension:
+    if isinstance(entry, list) and entry:
+        entry = {"choices": entry}
+    sizes = key == "image_size"  # each needs a pack, made before the search starts
+    if isinstance(entry, Mapping) and "choices" in entry:
+        listed = validate(_Choices, entry, f"search.{key}.")
+        if any(value is None or isinstance(value, list | dict) for value in listed.choices):
+            raise UserError(
+                f"search.{key}: each choice must be one number, word or truth value. Lists, null "
+                "and groups of settings go under 'tied'."
+            )
+        options = [_checked({key: value}, fixed, folder)[key] for value in listed.choices]
+        return Dimension(key, list(dict.fromkeys(options)), when=_condition(listed.when))
+    if not isinstance(entry, Mapping) or (sizes and "steps" not in entry):
+        ranges = "" if sizes else ", or a range such as {low: 0.1, high: 0.5}"
+        raise UserError(f"search.{key}: give a list of choices such as [64, 96]{ranges}.")
+    bounds = validate(_Range, entry, f"search.{key}.")
+    return Dimension(key, _domain(key, bounds, fixed), when=_condition(bounds.when))
+
+
+def tied_group(name: str, entry: Any, fixed: Settings, pinned: Settings, folder: Path) -> Dimension:
+    """`pinned` keys are taken out of the options, which may leave one option or none."""
+    if name in (*setting_keys(), *LEADING, *TRAILING):
+        raise UserError(f"tied.{name}: a setting or a result has that name. Choose another.")
+    labelled = isinstance(entry, Mapping)
+    given = list(entry.values()) if labelled else entry
+    if not (given and isinstance(given, list) and all(isinstance(o, Mapping) for o in given)):
+        raise UserError(
+            f"tied.{name}: give a list of options, each a group of settings, such as "
+            "[{protocol.base_classes: 12, protocol.ways: 4}, {protocol.base_classes: 16}]."
+        )
+    options: dict[str, Settings] = {}
+    for number, option in enumerate(given):
+        settings = {k: v for k, v in _checked(option, fixed, folder).items() if k not in pinned}
+        if settings not in options.values():
+            words = [f"{key.rpartition('.')[2]}={value}" for key, value in settings.items()]
+            label = str(list(entry)[number]) if labelled else " ".join(words) or "defaults"
+            options[label if label not in options else f"{label} ({number + 1})"] = settings
+    return Dimension(name, list(options), options)
+
+
+def combined(dimensions: list[Dimension], fixed: Settings) -> Dimensions:
+    """Checks the dimensions against each other, and puts them in their conditions' order."""
+    setters = Counter(key for dimension in dimensions for key in dimension.keys)
+    if twice := [key for key, count in setters.items() if count > 1]:
+        raise UserError(f"'{twice[0]}' is searched twice. Keep it in one place.")
+    by_key = {key: d for d in dimensions for key in (d.name, *d.keys)}
+    fixed = fixed | {METHOD: build_config(fixed).method.names[0]}
+    for dimension in dimensions:
+        _check_condition(dimension, by_key, fixed)
+    names = _possible(METHOD, by_key, fixed)
+    by_name = {d.name: _only_where_it_acts(d, names) for d in dimensions}
+    needs = {name: [by_key[k].name for k in d.when if k in by_key] for name, d in by_name.items()}
+    try:
+        order = list(TopologicalSorter(needs).static_order())
+    except CycleError as error:
+        raise UserError(f"The conditions go in a circle: {', '.join(error.args[1])}.") from error
+    return Dimensions([by_name[n] for n in (order if any(needs.values()) else by_name)], fixed)
+
+
+def _checked(nested: Mapping[str, Any], fixed: Settings, folder: Path) -> Settings:
+    settings = settings_from(nested, folder)
+    for key in settings.keys() & NOT_SEARCHABLE:
+        raise UserError(
+            f"{key} must be the same in every trial, or {NOT_SEARCHABLE[key]}. Move it under "
+            "'config', and run a sweep for each value: they share the cache."
+        )
+    if len(checked_config(fixed | settings).method.names) > 1:
+        raise UserError("A trial runs one method. List several under 'search', as method.name.")
+    return settings
+
+
+def _domain(key: str, bounds: _Range, fixed: Settings) -> list[Any] | Range:
+    low, high = bounds.low, bounds.high
+    if low >= high or (bounds.log and low <= 0):
+        raise UserError(f"search.{key}: low must be below high, and above 0 for a log range.")
+    for value in (low, high):
+        _checked({key: value}, fixed, Path())
+    try:  # the setting's type decides, not whether the bounds were typed with a decimal point
+        checked_config(fixed | {key: low + min(1, high - low) / 2})
+        domain = Range(low, high, bounds.log, whole=False)
+    except UserError:
+        domain = Range(int(low), int(high), bounds.log, whole=True)
+    if bounds.steps is None:
+        return domain
+    steps = (np.geomspace if bounds.log else np.linspace)(low, high, bounds.steps).tolist()
+    return list(dict.fromkeys(round(v) if domain.whole else float(f"{v:.6g}") for v in steps))
+
+
+def _condition(when: dict[str, Any]) -> dict[str, list[Any]]:
+    return {SHORTHANDS.get(k, k): v if isinstance(v, list) else [v] for k, v in when.items()}
+
+
+def _possible(key: str, by_key: dict[str, Dimension], fixed: Settings) -> list[Any]:
+    if (decider := by_key.get(key)) is None:
+        return [fixed[key]]
+    if key == decider.name:
+        return decider.extremes + ([fixed[key]] if decider.when and key in fixed else [])
+    return [option.get(key, fixed.get(key)) for option in decider.options.values()]
+
+
+def _check_condition(dimension: Dimension, by_key: dict[str, Dimension], fixed: Settings) -> None:
+    for key, allowed in dimension.when.items():
+        start = f"search.{dimension.name}.when"
+        if key not in by_key and key not in fixed:
+            hint = did_you_mean(key, [*by_key, *fixed])
+            raise UserError(f"{start} names '{key}', which is neither searched nor set.{hint}")
+        if key in by_key and isinstance(by_key[key].domain, Range):
+            raise UserError(f"{start} names the range '{key}'. Give that a list of choices.")
+        possible = _possible(key, by_key, fixed)
+        if key in by_key and (never := [value for value in allowed if value not in possible]):
+            raise UserError(f"{start}: {key} is never {never[0]!r}. It is one of {possible}.")
+
+
+def _only_where_it_acts(dimension: Dimension, methods: list[str]) -> Dimension:
+    """Searching a key that a trial's method never reads would rank identical trials."""
+
+    def reads(method: str, key: str) -> bool:
+        if key.startswith("train."):
+            return METHODS[method].recipe is not None
+        of_methods = key.startswith("method.") and key != METHOD
+        return not of_methods or key.removeprefix("method.") in METHODS[method].model_fields
+
+    acts = [m for m in methods if any(reads(m, key) for key in dimension.keys)]
+    key, allowed = dimension.keys[0], dimension.when.get(METHOD, methods)
+    if not acts and key.startswith("method.") and set(allowed) & set(methods):
+        value = dimension.settings(dimension.extremes[0]).get(key)
+        raise UserError(
+            f"{key} would be searched, but {', '.join(methods)} has no such setting. Choose "
+            f"another method, or stop searching it: --set {key}={value}"
+        )
+    if len(acts) in (0, len(methods)):
+        return dimension
+    return replace(dimension, when=dimension.when | {METHOD: [m for m in allowed if m in acts]})

@@ -1,0 +1,47 @@
+"""What a sweep would do, worked out without training anything."""
+
+from fscil_ray.experiment.capacity import Capacity, describe_nodes
+from fscil_ray.experiment.placement import Lacking
+from fscil_ray.outputs.forecast import Forecast, PlannedTrial
+from fscil_ray.outputs.trial import Trial
+from fscil_ray.search.sampler import STARTUP_TRIALS, Sampler
+from fscil_ray.search.trials import TrialPlanner
+
+
+def forecast(
+    planner: TrialPlanner, earlier: list[Trial], total: int, capacity: Capacity
+) -> Forecast:
+    space, dimensions = planner.space, planner.space.dimensions
+    sampler, taken = Sampler(space, earlier), {trial.number for trial in earlier}
+    numbers = [number for number in range(total) if number not in taken]
+    # TPE's later proposals depend on the results, unless it is to try every point anyway.
+    exhaustive = space.file.sampler == "grid" or total >= dimensions.size
+    listed = numbers if exhaustive else numbers[: max(0, STARTUP_TRIALS - sampler.finished)]
+    trials = [trial for trial in earlier if trial.status == "failed"]
+    for number in listed:
+        if (values := sampler.propose(number)) is not None:
+            trials.append(Trial(number, dimensions.point(values), tied=dimensions.tied(values)))
+
+    planned, to_train, cached = [], set[str](), set[str]()
+    for trial in trials:
+        jobs = planner.jobs(trial.point)
+        own = {job.model_key for job in jobs if job.needs_training} - to_train
+        to_train |= own
+        cached |= {job.model_key for job in jobs if job.recipe and not job.needs_training}
+        try:
+            placement = capacity.place(jobs[0], models=len(numbers) * len(jobs))
+            resources = f"{placement.describe()}, {placement.groups(capacity.nodes)} at once"
+        except Lacking as error:
+            resources = f"would be refused: {error}"
+        planned.append(PlannedTrial(trial, len(own), resources))
+    return Forecast(
+        searched=dimensions.names,
+        trials=planned,
+        ended=len(earlier) - sum(trial.status == "failed" for trial in earlier),
+        undecided=len(numbers) - len(listed),
+        seeds=max(planner.config(point).seeds for point in planner.corners(("seeds",))),
+        models_to_train=len(to_train),
+        models_cached=len(cached),
+        retrained_to_test=planner.strict,
+        nodes=describe_nodes(capacity.nodes),
+    )

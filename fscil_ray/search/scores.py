@@ -1,0 +1,39 @@
+"""A trial's scores: the mean and deviation of each metric over its seeds and draws."""
+
+import statistics
+from collections.abc import Iterable
+
+import numpy as np
+
+from fscil_ray.data.split import Role
+from fscil_ray.evaluation.metrics import accuracy, overall_metrics
+from fscil_ray.experiment.job import Job
+from fscil_ray.experiment.sessions import Outcome
+from fscil_ray.outputs.trial import Scores
+
+
+def means_and_spreads(
+    job: Job, outcomes: Iterable[Outcome], role: Role, always_new: int
+) -> tuple[Scores, Scores]:
+    """`job` is any of the trial's, as they are scored on the same images."""
+    labels = np.array(job.split.queries(role).labels)
+    draws = [
+        overall_metrics(sessions)
+        | {"common_novel_accuracy": accuracy((predicted == labels)[labels >= always_new])}
+        for outcome in outcomes
+        for sessions, predicted in zip(outcome.metrics, outcome.predicted, strict=True)
+    ]
+    known = {name: [v for draw in draws if (v := draw[name]) is not None] for name in draws[0]}
+    return (
+        {name: statistics.fmean(v) if v else None for name, v in known.items()},
+        {name: statistics.stdev(v) if len(v) > 1 else None for name, v in known.items()},
+    )
+
+
+def costs(outcomes: list[Outcome]) -> Scores:
+    """`seconds` is the whole trial's. The other two are one model's."""
+    return {
+        "seconds": sum(outcome.seconds for outcome in outcomes),
+        "training_seconds": statistics.fmean(outcome.training_seconds for outcome in outcomes),
+        "inference_ms": statistics.fmean(outcome.inference_ms for outcome in outcomes),
+    }

@@ -1,0 +1,70 @@
+"""Every file in search_spaces/, shrunk by `--set` alone and run on pictures of noise."""
+
+from pathlib import Path
+
+import numpy as np
+import pytest
+from PIL import Image
+
+import fscil_ray
+from fscil_ray.report.sweep_tables import sweep_tables
+from fscil_ray.report.tables import show
+from fscil_ray.search.space import read_space
+
+pytestmark = pytest.mark.usefixtures("ray_started")
+
+SPACES = Path(__file__).parents[2] / "search_spaces"
+SHRUNK = {
+    "pretrained": False,
+    "device": "cpu",
+    "backbone": "test_resnet",
+    "image_size": 16,
+    "seeds": 1,
+    "draws": 2,
+    "train.epochs": 1,
+    "train.lr": 1e-3,
+    "method.local_crops": 1,
+    "protocol.classes": 18,
+    "protocol.base_samples": 1,
+    "protocol.shots": 1,
+}
+TWO_BASE_CLASSES = {"protocol.classes": 3, "protocol.base_classes": 2}
+FURTHER = {
+    "backbones": TWO_BASE_CLASSES | {"image_size": 32, "method.crop_size": 32},
+    "base_classes": {"seeds": 2},
+    "base_samples": TWO_BASE_CLASSES | {"protocol.base_samples": [1, 2, 3]},
+    "crop_size": TWO_BASE_CLASSES,
+    "fgde": {"backbone": ["test_resnet", "resnet20"]},
+    "fgde_reduced": {"backbone": ["test_resnet", "resnet20"], "protocol.classes": 21},
+    "frequency_bands": TWO_BASE_CLASSES,
+}
+RUN_BY_THE_COMMAND_LINE_TESTS = {"smoke"}
+
+
+@pytest.fixture(scope="module")
+def noise(tmp_path_factory):
+    root, chance = tmp_path_factory.mktemp("noise"), np.random.default_rng(0)
+    for label in range(21):
+        (root / str(label)).mkdir()
+        for number in range(6):
+            pixels = chance.integers(0, 256, (8, 8, 3), dtype=np.uint8)
+            Image.fromarray(pixels).save(root / f"{label}/{number}.png")
+    return root
+
+
+@pytest.mark.parametrize(
+    "name", sorted({file.stem for file in SPACES.glob("*.yaml")} - RUN_BY_THE_COMMAND_LINE_TESTS)
+)
+def test_a_shipped_space_gives_its_table(name, noise, tmp_path, capsys):
+    whole = read_space(file := SPACES / f"{name}.yaml", {})
+    is_grid = whole.file.sampler == "grid"
+    settings = {key: value for key, value in SHRUNK.items() if key not in whole.dimensions.names}
+    settings |= FURTHER.get(name, {})
+    trials = None if is_grid else 2
+    sweep = fscil_ray.sweep(file, noise, tmp_path / "out", settings=settings, trials=trials)
+    assert sweep.searched == whole.dimensions.names
+    assert len([trial for trial in sweep.ranked if trial.test]) == (trials or whole.trials)
+    show(sweep_tables(sweep))
+    shown = capsys.readouterr().out
+    assert ("Test accuracy (%) of every config" in shown) == is_grid
+    assert ("ms/image" in shown) == ("Pareto front" in shown) == (name == "backbones")
