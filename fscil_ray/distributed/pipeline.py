@@ -37,7 +37,7 @@ def run_jobs(
     trim(cluster.link.cache, size_limit())
     placement = cluster.capacity.place(jobs[0], len(jobs))
     slots = min(len(jobs), cluster.capacity.groups(placement) * placement.workers)
-    stores = [cluster.stores.actor(slot) for slot in range(slots)]  # they start meanwhile
+    stores = [cluster.stores[slot].actor for slot in range(slots)]  # they start meanwhile
     failures = _fill_cache(jobs, role, cluster)
     calls = {
         n: stores[n % slots].run_sessions.remote(job, role, cluster.link, keep_head and n == 0)

@@ -1,7 +1,8 @@
 """Store actors, which hold the prototypes while they run a model's sessions."""
 
 import uuid
-from typing import Any, Self, cast
+from collections import Counter
+from typing import Any, NamedTuple, Self, cast
 
 import ray
 import torch
@@ -31,35 +32,40 @@ class StoreActor:
         return run_sessions(link.adopt(job), role, keep_head)
 
 
+class Store(NamedTuple):
+    name: str  # by which workers find it
+    actor: Any
+    node: str
+
+
 class Stores:
     """One for each slot, started when first asked for, and spread over the nodes that compute."""
 
     def __init__(self) -> None:
-        self._actors: dict[int, tuple[str, Any]] = {}
+        self._by_slot: dict[int, Store] = {}
 
-    def name(self, slot: int) -> str:
-        if slot not in self._actors:
-            nodes = [node for node in ray.nodes() if node["Alive"]]
-            nodes = [node for node in nodes if node["Resources"].get("CPU")] or nodes
-            node = sorted(node["NodeID"] for node in nodes)[slot % len(nodes)]
-            where = NodeAffinitySchedulingStrategy(node, soft=True)
-            name, actor_class = f"store-{uuid.uuid4().hex}", cast(Any, StoreActor)
-            actor = actor_class.options(name=name, scheduling_strategy=where).remote()
-            self._actors[slot] = name, actor
-        return self._actors[slot][0]
-
-    def actor(self, slot: int) -> Any:
-        self.name(slot)
-        return self._actors[slot][1]
+    def __getitem__(self, slot: int) -> Store:
+        if slot not in self._by_slot:
+            alive = [node for node in ray.nodes() if node["Alive"]]
+            computing = [node for node in alive if node["Resources"].get("CPU")] or alive
+            held = Counter(store.node for store in self._by_slot.values())
+            node = min((node["NodeID"] for node in computing), key=held.__getitem__)
+            name, there = (
+                f"store-{uuid.uuid4().hex}",
+                NodeAffinitySchedulingStrategy(node, soft=True),
+            )
+            actor = cast(Any, StoreActor).options(name=name, scheduling_strategy=there).remote()
+            self._by_slot[slot] = Store(name, actor, node)
+        return self._by_slot[slot]
 
     def renew(self, slot: int) -> None:
         """For a store that may have used up its restarts."""
-        if slot in self._actors:
-            ray.kill(self._actors.pop(slot)[1])
+        if store := self._by_slot.pop(slot, None):
+            ray.kill(store.actor)
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *details: object) -> None:
-        for slot in list(self._actors):
+        for slot in list(self._by_slot):
             self.renew(slot)

@@ -170,7 +170,7 @@ class _Searcher(tune.search.Searcher):
         seed = f".{task.jobs[0].seed}" if len(task.opened.jobs) > 1 else ""
         link, store = (
             self.cluster.link.within(f"Trial {number}{seed}"),
-            self.cluster.stores.name(slot),
+            self.cluster.stores[slot].name,
         )
         return _Assignment(
             task.jobs, task.placement, self.on_train, task.claim is not None, link, store, review

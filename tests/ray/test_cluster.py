@@ -88,6 +88,7 @@ def test_a_sweep_to_s3_spreads_over_the_nodes_and_survives_losing_one(lab, tmp_p
     out = bucket("sweeps/friday")
     sweep = lab.command("sweep", "space.yaml", "--data", "driver/images", "--out", out)
     sweep.watch(lambda: list(tmp_path.glob("cache-*/copies/*.arrow"))[1:])  # training has begun
+    lab.look()
     first, _ = lab.running("RayTrainWorker")
     lab.kill(first)
     sweep.watch(lab.look).assert_ended_cleanly()

@@ -175,7 +175,7 @@ def test_a_killed_store_actor_gives_the_same_numbers(images, cache):
     embed(job, job.digests("test"), CPU)
     expected = run_sessions(job, "test")
     with open_cluster(cache, RunningTasks()) as cluster:
-        store = cluster.stores.actor(0)
+        store = cluster.stores[0].actor
         first_process = ray.get(store.__ray_call__.remote(lambda _: os.getpid()))
         call = store.run_sessions.remote(job, "test", cluster.link)
         wait_for(lambda: list(cache.root.glob("snapshots/*.safetensors")))
