@@ -18,9 +18,9 @@ test *arguments:
 slow *arguments:
     pytest -m slow "$@"
 
-# Run a benchmark, such as: just bench sweep_overhead
-bench name *arguments:
-    @name="$1"; shift; python -m "benchmarks.$name" "$@"
+# Run the benchmarks, or one of them: see 'just bench --help'
+bench *arguments:
+    @python -m benchmarks "$@"
 
 # Check style, types and the direction of imports
 lint:

@@ -1,12 +1,15 @@
 """Progress that any process can post, and the driver displays."""
 
+import logging
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import Protocol
 
 POST_INTERVAL_SECONDS = 1.0
+
+log = logging.getLogger(__name__)
 
 
 class Advance(Protocol):
@@ -25,6 +28,13 @@ class RunningTasks:
 
     def __init__(self) -> None:
         self._posts: dict[str, tuple[TaskState, float]] = {}
+        self._said: set[str] = set()
+
+    def say(self, message: str) -> None:
+        """Once, however many workers have the same to say."""
+        if message not in self._said:
+            self._said.add(message)
+            log.info(message)
 
     def post(self, label: str, state: TaskState | None) -> None:
         if state is None:
@@ -51,11 +61,14 @@ class RunningTasks:
 
 @dataclass(frozen=True)
 class ProgressBoard:
-    post: Callable[[str, TaskState | None], None]
+    tasks: RunningTasks  # or a stand-in that forwards the calls
     prefix: str = ""
 
     def within(self, name: str) -> "ProgressBoard":
-        return ProgressBoard(self.post, f"{self.prefix}{name}: ")
+        return ProgressBoard(self.tasks, f"{self.prefix}{name}: ")
+
+    def say(self, message: str) -> None:
+        self.tasks.say(message)
 
     @contextmanager
     def task(self, label: str, total: int, done: int = 0) -> Iterator[Advance]:
@@ -69,17 +82,13 @@ class ProgressBoard:
             if now - posted >= POST_INTERVAL_SECONDS:
                 posted = now
                 left = (now - started) / (reached - done) * (total - reached)
-                self.post(label, TaskState(reached, total, left))
+                self.tasks.post(label, TaskState(reached, total, left))
 
-        self.post(label, TaskState(done, total))
+        self.tasks.post(label, TaskState(done, total))
         try:
             yield advance
         finally:
-            self.post(label, None)
+            self.tasks.post(label, None)
 
 
-def _nowhere(label: str, state: TaskState | None) -> None:
-    pass
-
-
-SILENT = ProgressBoard(_nowhere)
+SILENT = ProgressBoard(RunningTasks())  # nothing displays it

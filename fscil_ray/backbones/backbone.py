@@ -11,6 +11,8 @@ from safetensors.torch import load_file, save
 from torch import Tensor, nn
 from torch.nn import functional
 
+from fscil_ray.backbones.stem import use_block_stem
+from fscil_ray.compiling import compilable
 from fscil_ray.config.schema import Precision
 
 
@@ -41,6 +43,8 @@ class BackboneSpec:
         network = create_network(self.name, **self.options)
         if weights:
             network.load_state_dict(load_file(weights))
+        if device.type == "cuda":
+            use_block_stem(network)
         backbone = Backbone(network, self, uses_bf16(precision, device)).to(device)
         for parameter in backbone.parameters():
             if parameter.ndim == 4:
@@ -93,6 +97,7 @@ class Backbone(nn.Module):
         self.register_buffer("mean", torch.tensor(spec.mean)[:, None, None], persistent=False)
         self.register_buffer("std", torch.tensor(spec.std)[:, None, None], persistent=False)
 
+    @compilable
     def forward(self, images: Tensor) -> Tensor:
         """(..., 3, H, W) in [0, 1] -> (..., width)."""
         features = self.pool(self.feature_maps(self.normalise(images.flatten(0, -4))))
@@ -101,6 +106,7 @@ class Backbone(nn.Module):
     def normalise(self, images: Tensor) -> Tensor:
         return (images - self.mean) / self.std
 
+    @compilable
     def feature_maps(self, normalised: Tensor) -> Tensor:
         """The last map or token sequence, in the network's own layout."""
         if self.spec.takes_one_size and normalised.shape[-1] != self.spec.image_size:

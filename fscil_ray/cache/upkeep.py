@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
+from stat import S_ISREG
 from typing import Any
 
 from filelock import FileLock, Timeout
@@ -25,6 +26,7 @@ KINDS = {
     "models": "base models",
     "checkpoints": "checkpoints",
     "embeddings": "embeddings",
+    "compiled": "compiled code",
     "snapshots": "store snapshots",
     "copies": "copies from a driver",
 }
@@ -62,8 +64,12 @@ def entries(cache: Cache) -> Iterator[Entry]:
         for path in (cache.root / kind).glob("*"):
             if OURS.fullmatch(path.name):
                 with suppress(FileNotFoundError):  # a draft that has just been renamed
-                    files = [f.stat() for f in (path.iterdir() if path.is_dir() else [path])]
-                    yield Entry(path, sum(f.st_size for f in files), path.stat().st_mtime)
+                    files = [f.stat() for f in (path.rglob("*") if path.is_dir() else [path])]
+                    yield Entry(
+                        path,
+                        sum(f.st_size for f in files if S_ISREG(f.st_mode)),
+                        path.stat().st_mtime,
+                    )
 
 
 def survey(clear: bool = False) -> dict[str, Any]:

@@ -34,9 +34,12 @@ Positive = Annotated[Real, Field(gt=0)]
 Fraction = Annotated[Real, Field(gt=0, lt=1)]
 Pixels = Annotated[Whole, Field(ge=8, le=2048)]
 Seconds = Annotated[float, BeforeValidator(_in_seconds), Field(ge=0)]
+Switch = Annotated[bool | None, BeforeValidator(lambda value: None if value == "auto" else value)]
 Device = Literal["auto", "cpu", "cuda"]
 Resize = Literal["pad", "stretch", "crop"]
 Precision = Literal["auto", "fp32", "bf16"]
+
+SPEED_ONLY = {"share_gpus", "compile", "cuda_graphs"}  # a resumed command may change these
 
 
 class Section(BaseModel):
@@ -88,8 +91,10 @@ class Config(Section):
     draws: Annotated[Count, Field(le=10_000)] = 5
     workers: Count = 1
     device: Device = "auto"
-    share_gpus: bool | None = None
+    share_gpus: Switch = None
     precision: Precision = "auto"
+    compile: Switch = None
+    cuda_graphs: Switch = None
     protocol: ProtocolSettings = ProtocolSettings()
     train: TrainSettings = TrainSettings()
     method: MethodSettings = MethodSettings()

@@ -28,6 +28,16 @@ def lot(*parts: object) -> bytes:
     return hashlib.blake2b("\0".join(map(str, parts)).encode(), digest_size=8).digest()
 
 
+def lots_of(purpose: str, names: Iterable[str]) -> list[bytes]:
+    """`lot(purpose, name)` for many names, at a third of the cost."""
+    start, lots = hashlib.blake2b(f"{purpose}\0".encode(), digest_size=8), []
+    for name in names:
+        hasher = start.copy()
+        hasher.update(name.encode())
+        lots.append(hasher.digest())
+    return lots
+
+
 def divide(catalog: Catalog, test_fraction: float, seed: int) -> Division:
     if any(sample.side for sample in catalog.samples):
         return _keep_given_sides(catalog)

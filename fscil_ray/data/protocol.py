@@ -1,6 +1,7 @@
 """Protocols: which classes arrive in which session, and with how many images."""
 
 from dataclasses import asdict, dataclass
+from functools import cached_property
 from itertools import accumulate
 from typing import Any
 
@@ -44,7 +45,7 @@ class Protocol:
     resize: Resize
     replay: bool
 
-    @property
+    @cached_property
     def sessions(self) -> list[range]:
         """The class numbers of each session. The last may have fewer than `ways`."""
         total = len(self.classes)

@@ -1,12 +1,11 @@
 """The split: the images that each seed and draw learns from, and those it is scored on."""
 
-from collections import Counter
-from collections.abc import Iterator
+from collections import Counter, defaultdict
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import Literal
 
 from fscil_ray.data.catalog import Sample
-from fscil_ray.data.division import Division, lot
+from fscil_ray.data.division import Division, lots_of
 from fscil_ray.data.protocol import Protocol
 
 Role = Literal["validation", "test"]
@@ -32,6 +31,9 @@ class Split:
     _supports: dict[tuple[int, int], LabelledImages] = field(
         default_factory=dict, init=False, compare=False, repr=False
     )
+    _layers: dict[int, list[list[Sample]]] = field(
+        default_factory=dict, init=False, compare=False, repr=False
+    )
 
     def support(self, session: int, draw: int = 0) -> LabelledImages:
         """The training images of a session."""
@@ -43,44 +45,33 @@ class Split:
     def _drawn(self, session: int, draw: int) -> LabelledImages:
         count = self.protocol.shots if session else self.protocol.base_samples
         purpose = f"shots {self.seed} {draw}" if session else f"base {self.seed}"
-        chosen = {
-            number: _choose(self.division.train[self.protocol.classes[number]], count, purpose)
-            for number in self.protocol.sessions[session]
-        }
-        return _labelled(chosen)
+        numbers = self.protocol.sessions[session]
+        return _labelled({number: self._choose(number, count, purpose) for number in numbers})
 
     def queries(self, role: Role) -> LabelledImages:
         held_out = self.division.test if role == "test" else self.division.validation
         return _labelled({n: held_out.get(c, []) for n, c in enumerate(self.protocol.classes)})
 
-    def rows(self, draws: int) -> Iterator[dict[str, Any]]:
-        """The rows of split.parquet."""
-        sessions = self.protocol.sessions
-        session_of = {number: s for s, numbers in enumerate(sessions) for number in numbers}
-        shared = [("train", self.support(0))]
-        shared += [("validation", self.queries("validation")), ("test", self.queries("test"))]
-        for draw in range(draws):
-            shots = [("train", self.support(session, draw)) for session in range(1, len(sessions))]
-            for role, images in shared + shots:
-                for sample, number in zip(images.samples, images.labels, strict=True):
-                    yield {
-                        "seed": self.seed,
-                        "draw": draw,
-                        "path": sample.path,
-                        "label": sample.label,
-                        "session": session_of[number],
-                        "role": role,
-                    }
+    def _choose(self, number: int, count: int, purpose: str) -> list[Sample]:
+        """A seeded choice that takes a second copy of an image only when nothing else is left."""
+        if number not in self._layers:
+            self._layers[number] = _by_copy(self.division.train[self.protocol.classes[number]])
+        chosen: list[Sample] = []
+        for layer in self._layers[number]:
+            lots = lots_of(purpose, [sample.digest for sample in layer])
+            order = sorted(range(len(layer)), key=lots.__getitem__)
+            chosen += [layer[index] for index in order[: count - len(chosen)]]
+        return chosen
 
 
-def _choose(candidates: list[Sample], count: int, purpose: str) -> list[Sample]:
-    """A seeded choice that takes a second copy of an image only when nothing else is left."""
+def _by_copy(candidates: list[Sample]) -> list[list[Sample]]:
+    """Each image's first copy, then the second copies, and so on."""
     copies: Counter[str] = Counter()
-    ranked = []
+    layers = defaultdict(list)
     for sample in candidates:
         copies[sample.digest] += 1
-        ranked.append((copies[sample.digest], lot(purpose, sample.digest), sample))
-    return [sample for *_, sample in sorted(ranked)[:count]]
+        layers[copies[sample.digest]].append(sample)
+    return list(layers.values())
 
 
 def _labelled(by_number: dict[int, list[Sample]]) -> LabelledImages:

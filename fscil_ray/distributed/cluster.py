@@ -21,8 +21,8 @@ from fscil_ray.experiment.placement import Placement
 from fscil_ray.progress import ProgressBoard, RunningTasks
 
 
-class Launches:
-    """Without Ray's dashboard, a `fit()` whose process is ended keeps its workers' resources."""
+class Reservations:
+    """Placement groups of Train and Tune, which neither gives back if it is cut short."""
 
     def __init__(self) -> None:
         self._groups: dict[str, list[Any]] = defaultdict(list)
@@ -43,7 +43,7 @@ class Cluster:
     capacity: Capacity
     stores: Stores
     tasks: RunningTasks
-    launches: Launches
+    reservations: Reservations
 
     def require(self, alternatives: Sequence[Job], models: int) -> Placement:
         """Refuses what the nodes can never run, or waits for more if that was asked for."""
@@ -55,7 +55,7 @@ class Cluster:
     def tidy_after(self, link: Link) -> None:
         """Clears what the work under this link's name may have left, had it been killed."""
         self.tasks.forget(link.board.prefix)
-        self.launches.clear(link.board.prefix)
+        self.reservations.clear(link.board.prefix)
 
 
 @contextmanager
@@ -64,13 +64,10 @@ def open_cluster(
 ) -> Iterator[Cluster]:
     with ray_runtime(address), Hub() as hub, Stores() as stores:
         own_node = ray.get_runtime_context().get_node_id() if address is None else None
-        capacity, launches = Capacity(NodeSurvey(own_node), wait), Launches()
-        origin, board = (
-            hub.serve(Origin(cache.root, cache.tenant)),
-            ProgressBoard(hub.serve(tasks).post),
-        )
-        link = Link(cache, origin, board, hub.serve(launches), own_node)
+        capacity, reservations = Capacity(NodeSurvey(own_node), wait), Reservations()
+        origin, board = hub.serve(Origin(cache.root, cache.tenant)), ProgressBoard(hub.serve(tasks))
+        link = Link(cache, origin, board, hub.serve(reservations), own_node)
         try:
-            yield Cluster(hub, link, capacity, stores, tasks, launches)
+            yield Cluster(hub, link, capacity, stores, tasks, reservations)
         finally:
-            launches.clear()
+            reservations.clear()

@@ -16,7 +16,7 @@ class Link:
     cache: Cache  # the driver's
     origin: Origin
     board: ProgressBoard
-    launches: Any  # the driver's record of Train's placement groups
+    reservations: Any  # the driver's record of placement groups
     own_node: str | None  # the driver's node, unless someone else started it
 
     def within(self, name: str) -> "Link":

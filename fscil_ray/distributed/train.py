@@ -79,15 +79,16 @@ def _train_on_worker(config: dict[str, Any]) -> Failures:
         launch.placement.take_device(), context.get_world_rank(), context.get_world_size()
     )
     if worker.leads:
-        link.launches.note(link.board.prefix, ray.util.get_current_placement_group())
+        link.reservations.note(link.board.prefix, ray.util.get_current_placement_group())
     failures: Failures = {}
     for number, job in enumerate(launch.jobs, 1):
         try:
+            alike = sum(other.method == job.method for other in launch.jobs[number - 1 :])
             many = len(launch.jobs) > 1
             board = (
                 link.board.within(f"Model {number} of {len(launch.jobs)}") if many else link.board
             )
-            train_base_model(link.adopt(job), worker, board, launch.review)
+            train_base_model(link.adopt(job), worker, board, launch.review, alike)
         except Exception as error:
             # A JobError is raised on every worker at once. After any other, its peers would hang.
             if worker.count > 1 and not isinstance(error, JobError):

@@ -8,6 +8,7 @@ from functools import partial
 from itertools import count
 from typing import Any
 
+import ray
 from ray import tune
 
 from fscil_ray.distributed.cluster import Cluster
@@ -24,6 +25,8 @@ from fscil_ray.experiment.sessions import Result
 from fscil_ray.search import pruning
 from fscil_ray.search.schedule import Schedule, Task
 from fscil_ray.training.worker import Worker
+
+TUNE_ACTORS = "Tune"
 
 
 def search(schedule: Schedule, cluster: Cluster, on_train: bool) -> None:
@@ -84,6 +87,10 @@ class _Runner(tune.Trainable):
     def reset_config(self, new_config: dict[str, Any]) -> bool:
         return True
 
+    def setup(self, config: dict[str, Any]) -> None:
+        # After Ctrl-C, Tune would leave this actor running on a Ray that outlives the command.
+        config["reservations"].note(TUNE_ACTORS, ray.util.get_current_placement_group())
+
     def step(self) -> dict[str, Any]:
         desk, ticket = self.config["desk"], self.config["ticket"]
         assignment = desk.take(ticket)
@@ -105,7 +112,7 @@ def _run(job: Job, assignment: _Assignment) -> Result:
 def _compute_here(job: Job, assignment: _Assignment) -> None:
     job, board = assignment.link.adopt(job), assignment.link.board
     device = assignment.placement.take_device()
-    train_base_model(job, Worker(device), board, assignment.review)
+    train_base_model(job, Worker(device), board, assignment.review, assignment.placement.models)
     embed(job, job.digests("validation"), device, board)
 
 
@@ -144,7 +151,8 @@ class _Searcher(tune.search.Searcher):
         assignment = self.desk.assignments[trial_id] = self._assignment(task, slot)
         # A trial that launches Train holds no CPU, or its own workers could starve.
         resources = ON_HEAD if self.on_train else assignment.placement.worker_resources
-        return {"desk": self.remote_desk, "ticket": trial_id, "resources": tuple(resources.items())}
+        config = {"desk": self.remote_desk, "reservations": self.cluster.link.reservations}
+        return config | {"ticket": trial_id, "resources": tuple(resources.items())}
 
     def on_trial_complete(self, trial_id: str, result: Any = None, error: bool = False) -> None:
         self.ended.append(trial_id)  # Tune would bury an error raised here in one of its own

@@ -7,10 +7,12 @@ from functools import partial
 import torch
 
 from fscil_ray.backbones.backbone import Backbone, weights_as_bytes
+from fscil_ray.experiment.acceleration import accelerated, graphs_pay
 from fscil_ray.experiment.job import Job
 from fscil_ray.progress import SILENT, ProgressBoard
 from fscil_ray.training.checkpoints import Checkpoint, History
-from fscil_ray.training.loop import TrainingSet, train
+from fscil_ray.training.images import training_set
+from fscil_ray.training.loop import train
 from fscil_ray.training.objective import Task
 from fscil_ray.training.worker import Worker, derive_seed
 
@@ -18,25 +20,40 @@ Review = Callable[[Job, Backbone, History], None]  # between epochs; raises Prun
 
 
 def train_base_model(
-    job: Job, worker: Worker, board: ProgressBoard = SILENT, review: Review | None = None
+    job: Job,
+    worker: Worker,
+    board: ProgressBoard = SILENT,
+    review: Review | None = None,
+    models: int = 1,
 ) -> None:
-    """Called by every worker of a group. Does nothing if the model is in the cache."""
+    """Called by every worker of a group. Does nothing if the model is in the cache.
+
+    `models` is how many like it the group can expect to train.
+    """
     if not worker.follow_leader(job.needs_training) or job.recipe is None:
         return
     torch.backends.cudnn.benchmark = True
     recipe, base = job.recipe, job.base_images
-    images = TrainingSet(
-        torch.from_numpy(job.pack.open(job.cache)(base.digests)).to(worker.device),
-        torch.tensor(base.labels, device=worker.device),
-    )
-    steps = recipe.epochs * recipe.steps_per_epoch(len(base.labels))
-    task = Task(job.split.protocol.base_classes, len(base.labels), recipe.batch_size, steps)
+    labels = torch.tensor(base.labels, device=worker.device)
+    images = training_set(job.pack.open(job.cache), base.digests, labels)
+    task = Task(job.split.protocol.base_classes, len(labels), recipe.batch_size, job.steps)
     backbone = _initial_backbone(job, worker.device)
     objective = job.method.objective(backbone, task).to(worker.device)
     checkpoint = Checkpoint(job.cache, f"checkpoints/{job.model_key}.pt")
 
-    label, of_job = f"Training {job.label}", review and partial(review, job, backbone)
-    history = train(objective, images, recipe, job.seed, worker, checkpoint, board, label, of_job)
+    with accelerated(job, worker, board, models):
+        history = train(
+            objective,
+            images,
+            recipe,
+            job.seed,
+            worker,
+            checkpoint,
+            board,
+            label=f"Training {job.label}",
+            review=review and partial(review, job, backbone),
+            graphed=graphs_pay(job, worker),
+        )
     if worker.leads:
         weights = weights_as_bytes(backbone.network, history=json.dumps(history))
         job.cache.write(job.model_name, weights)

@@ -11,6 +11,7 @@ from torch import Tensor
 
 from fscil_ray.backbones.backbone import Backbone, to_unit_range
 from fscil_ray.cache.keys import key_of
+from fscil_ray.compiling import not_compiling
 from fscil_ray.data.split import Role
 from fscil_ray.errors import JobError
 from fscil_ray.experiment.base_model import load_base_model, training_history
@@ -57,6 +58,7 @@ def embed(
 
 
 @torch.no_grad()
+@not_compiling()
 def compute_embeddings(
     job: Job, backbone: Backbone, digests: list[str], advance: Advance = lambda steps=1: None
 ) -> Embeddings:

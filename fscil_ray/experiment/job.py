@@ -24,6 +24,8 @@ class Job:
     device: Device
     shares_gpu: bool
     precision: Precision
+    compile: bool | None
+    cuda_graphs: bool | None
     pack: Pack
     cache: Cache
 
@@ -39,15 +41,20 @@ class Job:
     def base_images(self) -> LabelledImages:
         return self.split.support(0)
 
+    @property
+    def steps(self) -> int:
+        recipe, images = self.recipe, len(self.base_images.labels)
+        return recipe.epochs * recipe.steps_per_epoch(images) if recipe else 0
+
     def supports(self, draw: int) -> list[LabelledImages]:
         later = range(1, len(self.split.protocol.sessions))
         return [self.base_images, *(self.split.support(session, draw) for session in later)]
 
     def digests(self, role: Role) -> list[str]:
         """Each image that the sessions need, once, in an order that ignores the queries' labels."""
-        supports = (images for draw in range(self.draws) for images in self.supports(draw))
-        needed = {digest for images in supports for digest in images.digests}
-        return sorted(needed.union(self.split.queries(role).digests))
+        shots = (images for draw in range(self.draws) for images in self.supports(draw)[1:])
+        needed = {digest for images in shots for digest in images.digests}
+        return sorted(needed.union(self.base_images.digests, self.split.queries(role).digests))
 
     @cached_property
     def model_key(self) -> str:

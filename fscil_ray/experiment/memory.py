@@ -23,14 +23,18 @@ class Footprint:
 _known: dict[str, Footprint] = {}
 
 
-def footprint(job: Job) -> Footprint:
-    if job.recipe is None:
-        return Footprint()
+def shapes_key(job: Job) -> str:
+    """Equal for jobs whose steps pass tensors of the same shapes, but for the batch's size."""
     # Numbers that are not whole, such as a loss's weight, change no shape unless they are zero.
     settings = job.method.model_dump(exclude=job.method.head_settings)
     shaping = {k: bool(v) if isinstance(v, float) else v for k, v in settings.items()}
-    key = key_of(job.method.name, shaping, job.backbone.name, job.pack.size)
-    if key not in _known:
+    return key_of(job.method.name, shaping, job.backbone.name, job.pack.size)
+
+
+def footprint(job: Job) -> Footprint:
+    if job.recipe is None:
+        return Footprint()
+    if (key := shapes_key(job)) not in _known:
         _known[key] = _probe(job)
     return _known[key]
 

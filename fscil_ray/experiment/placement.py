@@ -36,6 +36,7 @@ class Placement:
     threads: int  # independent of the other jobs, as it changes CPU rounding
     gpus: float = 0
     memory: float = 0  # of a training step on the CPU
+    models: int = 1  # that the group can expect to train, over which compiling must pay
 
     @property
     def worker_resources(self) -> dict[str, float]:
@@ -77,7 +78,8 @@ class Placement:
 def place(job: Job, nodes: Sequence[Node], models: int = 1) -> Placement:
     """`models` is how many are waiting: a GPU is shared only if they outnumber the GPUs."""
     if wants_gpu(job, nodes):
-        return _on_gpus(job, nodes, models)
+        placement = _on_gpus(job, nodes, models)
+        return replace(placement, models=max(1, models // placement.groups(nodes)))
     cpus = sum(node.cpus for node in nodes)
     if cpus < job.workers:
         fits = f" This fits: --workers {cpus}" if cpus else ""

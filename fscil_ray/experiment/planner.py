@@ -62,6 +62,8 @@ class Planner:
                         config.device,
                         config.share_gpus is not False,
                         config.precision,
+                        config.compile,
+                        config.cuda_graphs,
                         pack,
                         self.cache,
                     )

@@ -3,11 +3,13 @@
 from collections.abc import Iterator
 from typing import Any
 
+import pyarrow as pa
 import torch
 from safetensors.numpy import save
 
 from fscil_ray.backbones.backbone import weights_as_bytes
 from fscil_ray.data.images import READER_VERSION
+from fscil_ray.data.split import LabelledImages, Split
 from fscil_ray.evaluation.metrics import overall_metrics
 from fscil_ray.experiment.base_model import load_base_model, training_history
 from fscil_ray.experiment.job import Job
@@ -15,8 +17,8 @@ from fscil_ray.experiment.sessions import Outcome
 from fscil_ray.files import atomic, write_json
 from fscil_ray.locations import Location
 from fscil_ray.outputs.folder import FORMAT_VERSIONS
-from fscil_ray.outputs.run_folder import SCHEMAS
-from fscil_ray.outputs.tables import write_rows
+from fscil_ray.outputs.run_folder import IMAGE, SCHEMAS
+from fscil_ray.outputs.tables import TEXT, WHOLE, with_constants, write_parts, write_rows
 
 Rows = Iterator[dict[str, Any]]
 
@@ -25,19 +27,40 @@ def write_tables(folder: Location, finished: list[tuple[Job, Outcome]]) -> None:
     tables = {
         "results": _session_rows,
         "summary": _summary_rows,
-        "predictions": _prediction_rows,
         "training": _training_rows,
     }
     for name, rows_of in tables.items():
         rows = (row for job, outcome in finished for row in rows_of(job, outcome))
         write_rows(folder / f"{name}.parquet", rows, SCHEMAS[name])
+    parts = (part for job, outcome in finished for part in _predictions(job, outcome))
+    write_parts(folder / "predictions.parquet", parts, SCHEMAS["predictions"])
     write_split(folder, [job for job, _ in finished])
 
 
 def write_split(folder: Location, jobs: list[Job]) -> None:
     by_seed = {job.seed: job for job in jobs}  # methods share their splits
-    rows = (row for job in by_seed.values() for row in job.split.rows(job.draws))
-    write_rows(folder / "split.parquet", rows, SCHEMAS["split"])
+    parts = (part for job in by_seed.values() for part in split_tables(job.split, job.draws))
+    write_parts(folder / "split.parquet", parts, SCHEMAS["split"])
+
+
+def split_tables(split: Split, draws: int) -> Iterator[pa.Table]:
+    """One for each draw."""
+    sessions = split.protocol.sessions
+    session_of = [session for session, numbers in enumerate(sessions) for _ in numbers]
+
+    def table(*parts: tuple[str, LabelledImages]) -> pa.Table:
+        rows = [
+            {"path": sample.path, "label": sample.label, "session": session_of[n], "role": role}
+            for role, images in parts
+            for sample, n in zip(images.samples, images.labels, strict=True)
+        ]
+        return pa.Table.from_pylist(rows, pa.schema(IMAGE | {"session": WHOLE, "role": TEXT}))
+
+    held_out = (("validation", split.queries("validation")), ("test", split.queries("test")))
+    shared = table(("train", split.support(0)), *held_out)
+    for draw in range(draws):
+        shots = table(*(("train", split.support(s, draw)) for s in range(1, len(sessions))))
+        yield with_constants(pa.concat_tables([shared, shots]), {"seed": split.seed, "draw": draw})
 
 
 def write_model(folder: Location, job: Job, outcome: Outcome) -> None:
@@ -89,16 +112,12 @@ def _summary_rows(job: Job, outcome: Outcome) -> Rows:
         yield _draw(job, draw) | overall_metrics(sessions) | {"seconds": outcome.seconds}
 
 
-def _prediction_rows(job: Job, outcome: Outcome) -> Rows:
-    classes, samples = job.split.protocol.classes, job.split.queries("test").samples
-    for draw, predicted in enumerate(outcome.predicted.tolist()):
-        shared = _draw(job, draw)
-        for sample, number in zip(samples, predicted, strict=True):
-            yield shared | {
-                "path": sample.path,
-                "label": sample.label,
-                "predicted": classes[number],
-            }
+def _predictions(job: Job, outcome: Outcome) -> Iterator[pa.Table]:
+    classes, samples = pa.array(job.split.protocol.classes), job.split.queries("test").samples
+    images = pa.table({"path": [s.path for s in samples], "label": [s.label for s in samples]})
+    for draw, predicted in enumerate(outcome.predicted):
+        answered = images.append_column("predicted", classes.take(predicted))
+        yield with_constants(answered, _draw(job, draw))
 
 
 def _training_rows(job: Job, outcome: Outcome) -> Rows:

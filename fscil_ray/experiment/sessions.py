@@ -7,7 +7,7 @@ import numpy as np
 import torch
 
 from fscil_ray.cache.keys import key_of
-from fscil_ray.data.split import Role
+from fscil_ray.data.split import LabelledImages, Role
 from fscil_ray.errors import Failure
 from fscil_ray.evaluation.metrics import Metrics, session_metrics
 from fscil_ray.evaluation.store import PrototypeStore
@@ -43,28 +43,26 @@ def score(
 ) -> Outcome:
     started = time.perf_counter()
     queries = job.split.queries(role)
-    query_embeddings, labels = embeddings.of(queries.digests), np.array(queries.labels)
-    base_classes = job.split.protocol.base_classes
-    shared = key_of(history, job.method.model_dump(), queries.digests, queries.labels)
+    labels, base_classes = np.array(queries.labels), job.split.protocol.base_classes
+    shared = key_of(history, job.method.model_dump(), job.base_images.digests)
 
+    def teach(store: PrototypeStore, session: int, images: LabelledImages) -> None:
+        store.add_session(session, embeddings.of(images.digests), torch.tensor(images.labels))
+
+    base = PrototypeStore(job.method.head(), embeddings.of(queries.digests), labels)
+    teach(base, 0, job.base_images)
     metrics, last_predicted, first_head = [], [], {}
     for draw in range(job.draws):
-        supports = job.supports(draw)
-        key = key_of(shared, [(images.digests, images.labels) for images in supports])
+        shots = job.supports(draw)[1:]
+        key = key_of(shared, [(images.digests, images.labels) for images in shots])
         snapshot = job.cache.root / "snapshots" / f"{job.model_key}-{key}.safetensors"
-        store = PrototypeStore(
-            job.method.head(),
-            query_embeddings,
-            torch.tensor(labels),
-            snapshot if snapshots else None,
-        )
-        predicted = [
-            store.add_session(n, embeddings.of(images.digests), torch.tensor(images.labels)).numpy()
-            for n, images in enumerate(supports)
-        ]
+        store = base.branch(snapshot if snapshots else None)
+        for session, images in enumerate(shots, 1):
+            teach(store, session, images)
+        predicted = store.predictions()
         snapshot.unlink(missing_ok=True)
         metrics.append([session_metrics(labels[: len(p)], p, base_classes) for p in predicted])
-        last_predicted.append(predicted[-1])
+        last_predicted.append(predicted[-1].astype(np.int32))
         if draw == 0:
             first_head = {name: tensor.numpy() for name, tensor in store.head.state.items()}
 

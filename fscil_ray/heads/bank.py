@@ -30,7 +30,7 @@ class BankHead(PrototypeHead):
         """Descends CE(support) + CE(bank) over all seen virtual classes, on the new rows only."""
         support, bank = normalize(embeddings, dim=-1).flatten(0, 1), self.state["bank"]
         targets = virtual_labels(labels - self.classes, new.shape[1]).view(-1, 1)
-        features = torch.cat([support, bank]) * self.scale
+        features = torch.cat([support, bank]).mul_(self.scale)
         # The old rows are fixed, so their part of each softmax's denominator is computed once. A
         # bank feature's own logit is fixed too, which is why the bank needs no labels.
         old = (features @ self.state["prototypes"].flatten(0, 1).T).logsumexp(1)

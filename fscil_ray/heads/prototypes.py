@@ -36,8 +36,10 @@ class PrototypeHead:
         """A subclass may adjust a later session's unit prototypes before they are stored."""
         return new
 
-    def scores(self, embeddings: Tensor) -> Tensor:
+    def prepare(self, embeddings: Tensor) -> Tensor:
+        """The part of scoring that depends on no class."""
+        return normalize(embeddings, dim=-1).flatten(1) / embeddings.shape[1]
+
+    def scores(self, prepared: Tensor, first_class: int = 0) -> Tensor:
         """(images, classes): the cosine to each class, averaged over the transforms."""
-        prototypes = self.state["prototypes"]
-        summed = normalize(embeddings, dim=-1).flatten(1) @ prototypes.flatten(1).T
-        return summed / prototypes.shape[1]
+        return (self.state["prototypes"][first_class:].flatten(1) @ prepared.T).T

@@ -34,12 +34,12 @@ class CosineObjective(Objective):
         self.scale, self.least_area = method.scale, method.least_area
         self.classifier = nn.Linear(backbone.spec.width, classes, bias=False)
 
-    def forward(self, batch: Batch) -> dict[str, Tensor]:
-        return self.classify(self.backbone(self.classification_view(batch)), batch.labels)
+    def views(self, batch: Batch) -> dict[str, Tensor]:
+        boxes, size = global_boxes(batch.uniform, self.least_area), batch.images.shape[-1]
+        return {"plain": random_views(batch.images, boxes, size, batch.uniform)[:, 0]}
 
-    def classification_view(self, batch: Batch) -> Tensor:
-        boxes = global_boxes(batch.uniform, self.least_area)
-        return random_views(batch.images, boxes, batch.images.shape[-1], batch.uniform)[:, 0]
+    def losses(self, views: dict[str, Tensor], batch: Batch) -> dict[str, Tensor]:
+        return self.classify(self.backbone(views["plain"]), batch.labels)
 
     def classify(self, features: Tensor, labels: Tensor) -> dict[str, Tensor]:
         logits = self.scale * normalize(features) @ normalize(self.classifier.weight).T

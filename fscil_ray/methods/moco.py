@@ -7,6 +7,7 @@ from torch import Tensor, nn
 from torch.nn.functional import normalize, softplus
 
 from fscil_ray.backbones.backbone import Backbone
+from fscil_ray.compiling import compilable
 
 PROJECTION_WIDTH = 128
 EMPTY = -1
@@ -51,16 +52,9 @@ class SupervisedMoco(nn.Module):
 
         queries: (images, views, N, 128); keys: (images, 1, N, 128); labels: (images, 1, N).
         """
-        queries = queries / self.temperature
-        own = (queries * keys).sum(-1, keepdim=True)
-        queued = queries @ self.queue.clone().T  # the queue moves on before the backward pass
-        positive = labels[..., None] == self.queue_labels
-        not_negative = positive | (self.queue_labels == EMPTY)
-        negatives = queued.masked_fill(not_negative, EXCLUDED).logsumexp(-1, keepdim=True)
-        total = softplus(negatives - own)[..., 0] + (softplus(negatives - queued) * positive).sum(
-            -1
-        )
-        return (total / (1 + positive.sum(-1))).mean()
+        # The queue moves on before the backward pass, so the loss gets a copy.
+        queue, queue_labels = self.queue.clone(), self.queue_labels.clone()
+        return _contrast(queries / self.temperature, keys, labels, queue, queue_labels)
 
     def enqueue(self, keys: Tensor, labels: Tensor) -> None:
         """The newest go to the front, and the oldest fall off the end."""
@@ -69,3 +63,15 @@ class SupervisedMoco(nn.Module):
             (self.queue_labels, labels.flatten()),
         ):
             queue.copy_(torch.cat([new, queue])[: len(queue)])
+
+
+@compilable
+def _contrast(
+    queries: Tensor, keys: Tensor, labels: Tensor, queue: Tensor, queue_labels: Tensor
+) -> Tensor:
+    own, queued = (queries * keys).sum(-1, keepdim=True), queries @ queue.T
+    positive = labels[..., None] == queue_labels
+    not_negative = positive | (queue_labels == EMPTY)
+    negatives = queued.masked_fill(not_negative, EXCLUDED).logsumexp(-1, keepdim=True)
+    of_queued = (softplus(negatives - queued) * positive).sum(-1)
+    return ((softplus(negatives - own)[..., 0] + of_queued) / (1 + positive.sum(-1))).mean()

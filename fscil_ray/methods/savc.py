@@ -75,32 +75,36 @@ class SavcObjective(CosineObjective):
         momentum = method.key_momentum or (0.99 if task.steps < SHORT_TRAINING_STEPS else 0.999)
         self.moco = SupervisedMoco(backbone, length, momentum, method.temperature)
 
-    def forward(self, batch: Batch) -> dict[str, Tensor]:
-        method = self.method
-        labels = virtual_labels(batch.labels, len(method.transforms))
-        views = apply_transforms(self.classification_view(batch), method.transforms)
-        terms = self.supervise(views.flatten(0, 1), labels.flatten())
-        whole, local = self.contrast(batch, labels[:, None])
+    def views(self, batch: Batch) -> dict[str, Tensor]:
+        """Besides the plain one: (images, boxes, 3, size, size)."""
+        views, size = super().views(batch), batch.images.shape[-1]
+        query_box, key_box = (global_boxes(batch.uniform, CONTRASTIVE_LEAST_AREA) for _ in range(2))
+        crop_boxes = local_boxes(batch.uniform, self.method.local_crops, key_box)
+        for name, boxes, side in (
+            ("key", key_box, size),
+            ("query", query_box, size),
+            ("local", crop_boxes, self.method.crop_size or size),
+        ):
+            crops = random_views(batch.images, boxes, side, batch.uniform)
+            views[name] = random_colours(crops, batch.uniform)
+        return views
+
+    def losses(self, views: dict[str, Tensor], batch: Batch) -> dict[str, Tensor]:
+        method, moco = self.method, self.moco
+
+        def virtual(name: str) -> Tensor:  # (..., N, 3, size, size)
+            return apply_transforms(views[name], method.transforms)
+
+        labels = virtual_labels(batch.labels, len(method.transforms))[:, None]
+        terms = self.supervise(virtual("plain").flatten(0, 1), labels.flatten())
+        keys = moco.keys(virtual("key"))
+        whole, local = (
+            moco.loss(moco.query_encoder(virtual(name)), keys, labels)
+            for name in ("query", "local")
+        )
+        moco.enqueue(batch.gather(keys), batch.gather(labels))
         loss = terms["loss"] + method.global_weight * whole + method.local_weight * local
         return terms | {"loss": loss, "global": whole.detach(), "local": local.detach()}
 
     def supervise(self, views: Tensor, labels: Tensor) -> dict[str, Tensor]:
         return self.classify(self.backbone(views), labels)
-
-    def contrast(self, batch: Batch, labels: Tensor) -> tuple[Tensor, Tensor]:
-        """The losses of the query view and of the local crops."""
-        size = batch.images.shape[-1]
-        query_box, key_box = (global_boxes(batch.uniform, CONTRASTIVE_LEAST_AREA) for _ in range(2))
-        crop_boxes = local_boxes(batch.uniform, self.method.local_crops, key_box)
-
-        def views(boxes: Tensor, size: int) -> Tensor:  # (images, boxes, N, 3, size, size)
-            crops = random_views(batch.images, boxes, size, batch.uniform)
-            return apply_transforms(random_colours(crops, batch.uniform), self.method.transforms)
-
-        keys = self.moco.keys(views(key_box, size))
-        whole, local = (
-            self.moco.loss(self.moco.query_encoder(views(boxes, side)), keys, labels)
-            for boxes, side in ((query_box, size), (crop_boxes, self.method.crop_size or size))
-        )
-        self.moco.enqueue(batch.gather(keys), batch.gather(labels))
-        return whole, local

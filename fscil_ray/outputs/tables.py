@@ -17,9 +17,27 @@ TEXT, WHOLE, REAL = pa.string(), pa.int64(), pa.float64()
 
 def write_rows(path: Location, rows: Iterable[dict[str, Any]], schema: pa.Schema) -> None:
     remaining = iter(rows)
+    chunks = iter(lambda: list(islice(remaining, ROWS_AT_ONCE)), [])
+    write_parts(path, (pa.Table.from_pylist(chunk, schema) for chunk in chunks), schema)
+
+
+def write_parts(path: Location, parts: Iterable[pa.Table], schema: pa.Schema) -> None:
+    """Small parts are joined, as each row group repeats the dictionaries of its columns."""
     with atomic(path) as draft, parquet.ParquetWriter(draft, schema) as writer:
-        while chunk := list(islice(remaining, ROWS_AT_ONCE)):
-            writer.write_table(pa.Table.from_pylist(chunk, schema))
+        held, rows = [], 0
+        for part in parts:
+            held.append(part.select(schema.names))
+            if (rows := rows + len(part)) >= ROWS_AT_ONCE:
+                writer.write_table(pa.concat_tables(held))
+                held, rows = [], 0
+        if held:
+            writer.write_table(pa.concat_tables(held))
+
+
+def with_constants(table: pa.Table, constants: dict[str, Any]) -> pa.Table:
+    for name, value in constants.items():
+        table = table.append_column(name, pa.repeat(value, len(table)))
+    return table
 
 
 def read_table(path: Location) -> pa.Table:

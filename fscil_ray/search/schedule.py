@@ -98,9 +98,11 @@ class Schedule:
     def _prepare(self, task: Task) -> bool:
         """Claims the task's model and places it. False if another task or command holds that."""
         job = task.jobs[0]
+        if job.model_key in self.claims.held:
+            return False
         if len(task.jobs) == 1 and needs_device(job, "validation"):
             if not self.claims.take(job.model_key):
-                if job.model_key not in self.claims.held and not task.announced:
+                if not task.announced:
                     task.announced = True
                     log.info(f"Trial {task.opened.trial.number} waits for another command's model.")
                 return False

@@ -3,7 +3,7 @@
 import math
 import time
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from functools import partial
 
 import torch
 from torch import Tensor, nn
@@ -13,16 +13,10 @@ from fscil_ray.backbones.backbone import batch_norms, to_unit_range
 from fscil_ray.errors import JobError
 from fscil_ray.progress import SILENT, ProgressBoard
 from fscil_ray.training.checkpoints import Checkpoint, History
+from fscil_ray.training.images import TrainingSet
 from fscil_ray.training.objective import Batch, Objective, Recipe
+from fscil_ray.training.replay import ReplayedStep
 from fscil_ray.training.worker import Worker, derive_seed
-
-
-@dataclass(frozen=True)
-class TrainingSet:
-    """On the worker's device."""
-
-    pixels: Tensor  # (images, H, W, 3) uint8
-    labels: Tensor
 
 
 def train(
@@ -35,6 +29,7 @@ def train(
     board: ProgressBoard = SILENT,
     label: str = "Training",
     review: Callable[[History], None] | None = None,
+    graphed: bool = False,
 ) -> History:
     """Trains `objective` in place, from the checkpoint if there is one, to the last epoch.
 
@@ -61,14 +56,19 @@ def train(
 
     steps = recipe.steps_per_epoch(len(images.labels))
     board = board if worker.leads else SILENT
+    take_step: Callable[[Batch], dict[str, Tensor]] = partial(step, model, optimiser, worker=worker)
+    if graphed:
+        take_step = ReplayedStep(take_step, model, optimiser, board.say)
+    generator = torch.Generator(worker.device)
     with board.task(label, recipe.epochs * steps, done=len(history) * steps) as advance:
         for epoch in range(len(history), recipe.epochs):
             started = time.perf_counter()
             optimiser.param_groups[0]["lr"] = recipe.lr_at(epoch)
             torch.manual_seed(derive_seed("dropout", seed, epoch, worker.rank))
             recorded = []
-            for batch in batches(images, recipe, derive_seed("batches", seed, epoch), worker):
-                terms = step(model, optimiser, batch, worker)
+            generator.manual_seed(derive_seed("batches", seed, epoch))
+            for batch in batches(images, recipe, generator, worker):
+                terms = take_step(batch)
                 recorded.append(torch.stack(list(terms.values())))
                 advance()
             # The epoch's only host synchronisation.
@@ -100,15 +100,16 @@ def _verdict(
     return worker.follow_leader(None)
 
 
-def batches(images: TrainingSet, recipe: Recipe, seed: int, worker: Worker) -> Iterator[Batch]:
+def batches(
+    images: TrainingSet, recipe: Recipe, generator: torch.Generator, worker: Worker
+) -> Iterator[Batch]:
     """One epoch. All batches have one shape: the shuffled order is cut short or wraps around."""
-    generator = torch.Generator(worker.device).manual_seed(seed)
     count, size = len(images.labels), recipe.batch_size
     order = torch.randperm(count, generator=generator, device=worker.device).repeat(2)
     rows = worker.rows_of(size)
-    for chosen in order[: recipe.steps_per_epoch(count) * size].view(-1, size)[:, rows]:
-        pictures = to_unit_range(images.pixels[chosen])
-        yield Batch(pictures, images.labels[chosen], rows, size, generator)
+    chosen = order[: recipe.steps_per_epoch(count) * size].view(-1, size)[:, rows]
+    for pixels, labels in zip(images.pixels(chosen), images.labels[chosen], strict=True):
+        yield Batch(to_unit_range(pixels), labels, rows, size, generator)
 
 
 def step(

@@ -62,12 +62,23 @@ class Batch:
 
 
 class Objective(nn.Module):
-    """A backbone with its training losses. A step must not read a tensor's value on the host."""
+    """A backbone with its training losses.
+
+    A step may be recorded once and replayed. So it must not read a tensor's value on the host, and
+    whatever it carries over to the next step must be a buffer that it changes in place.
+    """
 
     def __init__(self, backbone: Backbone) -> None:
         super().__init__()
         self.backbone = backbone
 
     def forward(self, batch: Batch) -> dict[str, Tensor]:
+        return self.losses(self.views(batch), batch)
+
+    def views(self, batch: Batch) -> dict[str, Tensor]:
+        """The random augmentations of the batch's images, by name."""
+        raise NotImplementedError
+
+    def losses(self, views: dict[str, Tensor], batch: Batch) -> dict[str, Tensor]:
         """Means over the batch. `loss` is minimised; every entry is recorded for each epoch."""
         raise NotImplementedError

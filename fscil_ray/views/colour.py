@@ -5,6 +5,7 @@ import math
 import torch
 from torch import Tensor
 
+from fscil_ray.compiling import compilable
 from fscil_ray.views.crops import Uniform
 
 JITTER_CHANCE, GREY_CHANCE = 0.8, 0.2
@@ -20,6 +21,7 @@ def random_colours(views: Tensor, uniform: Uniform) -> Tensor:
     return adjust_colours(views, brightness, contrast, saturation, HUE_TURNS * offsets[..., 3])
 
 
+@compilable
 def adjust_colours(
     views: Tensor, brightness: Tensor, contrast: Tensor, saturation: Tensor, hue: Tensor
 ) -> Tensor:

@@ -8,6 +8,8 @@ from typing import Protocol
 import torch
 from torch import Tensor
 
+from fscil_ray.compiling import compilable
+
 LOCAL_SIDES = (0.22, 0.37)  # which is 5 to 14% of the area
 LOCAL_OVERLAP = 0.1
 LOCAL_TRIES = 10
@@ -49,6 +51,7 @@ def random_views(images: Tensor, boxes: Tensor, size: int, uniform: Uniform) -> 
     return resized_crops(images, boxes, size, mirrored=uniform(boxes.shape[1]) < 0.5)
 
 
+@compilable
 def resized_crops(images: Tensor, boxes: Tensor, size: int, mirrored: Tensor) -> Tensor:
     """Antialiased bilinear resizing as two matrix products, so each box may have its own scale."""
     left, top, width, height = boxes.unbind(-1)

@@ -6,7 +6,7 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-from fscil_ray.config.schema import Config
+from fscil_ray.config.schema import SPEED_ONLY, Config
 from fscil_ray.config.sources import (
     flatten,
     override,
@@ -70,7 +70,7 @@ def run(
         resolved = override(asked, plan.as_settings())
         jobs = planner.jobs(resolved, plan, division)
         _announce(resolved, jobs)
-        identity = flatten(resolved.model_dump(exclude={"pretrained", "share_gpus"})) | {
+        identity = flatten(resolved.model_dump(exclude={"pretrained", *SPEED_ONLY})) | {
             "method.name": resolved.method.names,
             "weights": jobs[0].backbone.weights_digest,
             "data_fingerprint": planner.catalog.fingerprint,

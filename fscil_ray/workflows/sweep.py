@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from fscil_ray.cache.claims import Claims
+from fscil_ray.config.schema import SPEED_ONLY
 from fscil_ray.config.sources import flatten, settings_from
 from fscil_ray.distributed.cluster import Cluster
 from fscil_ray.distributed.machine import this_machine
@@ -126,7 +127,7 @@ def _identity(planner: TrialPlanner) -> dict[str, Any]:
         if isinstance(given, Mapping)
     }
     return (
-        flatten(planner.config(planner.first_point).model_dump(exclude={"share_gpus"}))
+        flatten(planner.config(planner.first_point).model_dump(exclude=SPEED_ONLY))
         | {dimension.name: entry(dimension) for dimension in space.dimensions}
         | conditions
         | {"objective": space.objectives if space.objectives[1:] else space.objectives[0]}

@@ -18,6 +18,7 @@ from fscil_ray.data.catalog import read_catalog
 from fscil_ray.distributed.cluster import Cluster, open_cluster
 from fscil_ray.distributed.machine import granted_cpus
 from fscil_ray.errors import UserError, disk_full, is_disk_full
+from fscil_ray.experiment.acceleration import COMPILED_KEY
 from fscil_ray.experiment.placement import Placement
 from fscil_ray.experiment.planner import Planner
 from fscil_ray.locations import AnyPath, Location, locate
@@ -83,6 +84,7 @@ def open_workspace(
             check_usable(out)
         stack.callback(_trim_if_possible, cache, limit)
         cache = stack.enter_context(cache.tenancy())
+        cache.keep("compiled", [COMPILED_KEY])
         stack.callback(torch.set_num_threads, torch.get_num_threads())
         torch.set_num_threads(min(cores, torch.get_num_threads()))
         tasks, header = RunningTasks(), list[RenderableType]()
@@ -93,7 +95,7 @@ def open_workspace(
         log.info(f"Found {len(catalog.samples)} images in {len(catalog.labels)} classes.")
         for note in catalog.notes:
             log.info(note)
-        planner = Planner(catalog, cache, ProgressBoard(tasks.post), cores)
+        planner = Planner(catalog, cache, ProgressBoard(tasks), cores)
         yield Workspace(root, planner, tasks, header, options)
 
 

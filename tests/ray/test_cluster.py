@@ -3,6 +3,8 @@
 import json
 import os
 import shlex
+import shutil
+import sys
 from pathlib import Path
 from unittest import mock
 
@@ -156,3 +158,21 @@ def test_nodes_are_waited_for_only_when_asked_and_only_so_long(lab, tmp_path):
     lab.kill(lab.nodes[0])
     stranded.watch().assert_ended_cleanly(1)
     assert "The cluster has lost nodes" in stranded.stderr
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(os.geteuid() or not shutil.which("ip"), reason="needs root and iproute2")
+def test_workers_on_hosts_with_their_own_addresses_train_as_on_one(images, tmp_path):
+    arguments = ["run", images, *as_arguments(TINY | {"workers": 2}), "--out"]
+    apart = ["unshare", "--net", "--pid", "--fork", "--kill-child", "--mount-proc"]
+    with local_environment() as home:
+        environment = {"HOME": str(home), "RAY_TMPDIR": str(home), **QUIET}
+        environment["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] = "1"
+        environment["PATH"] = f"{Path(sys.executable).parent}:{os.environ['PATH']}"
+        prefix = [*apart, str(Path(__file__).with_name("three_hosts.sh"))]
+        run = Command(tmp_path, *arguments, "apart", prefix=prefix, environment=environment)
+        run.watch().assert_ended_cleanly()
+    assert len(list(tmp_path.glob("cache-[23]/copies/*.arrow"))) == 2
+    alone = {"FSCIL_CACHE": str(tmp_path / "alone"), "SLURM_CPUS_PER_TASK": "2"}
+    Command(tmp_path, *arguments, "together", environment=alone).watch().assert_ended_cleanly()
+    assert_same_run(tmp_path / "apart", tmp_path / "together")

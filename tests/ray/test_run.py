@@ -2,6 +2,7 @@ import json
 import os
 import signal
 from concurrent.futures import ThreadPoolExecutor
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -177,6 +178,8 @@ def test_a_killed_store_actor_gives_the_same_numbers(images, cache):
     with open_cluster(cache, RunningTasks()) as cluster:
         store = cluster.stores[0].actor
         first_process = ray.get(store.__ray_call__.remote(lambda _: os.getpid()))
+        always = "fscil_ray.evaluation.store.SNAPSHOT_SECONDS"
+        ray.get(store.__ray_call__.remote(lambda _: mock.patch(always, 0).start()))
         call = store.run_sessions.remote(job, "test", cluster.link)
         wait_for(lambda: list(cache.root.glob("snapshots/*.safetensors")))
         os.kill(first_process, signal.SIGKILL)

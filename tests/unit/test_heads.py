@@ -26,7 +26,8 @@ def taught(head, sessions=SESSIONS):
 def test_scores_are_mean_cosines_to_each_transforms_prototype():
     means = EMBEDDINGS.view(6, 4, 3, 10).mean(1)
     expected = np.mean([cosine_similarity(EMBEDDINGS[:, n], means[:, n]) for n in range(3)], 0)
-    np.testing.assert_allclose(taught(PrototypeHead()).scores(EMBEDDINGS), expected, atol=1e-6)
+    head = taught(PrototypeHead())
+    np.testing.assert_allclose(head.scores(head.prepare(EMBEDDINGS)), expected, atol=1e-6)
 
 
 def test_the_update_agrees_with_plain_sgd_on_both_cross_entropies():
@@ -59,20 +60,42 @@ def test_the_bank_keeps_to_its_size():
     assert len(taught(bank_head(bank_size=20)).state["bank"]) == 18
 
 
+def base_store(head):
+    store = PrototypeStore(head, EMBEDDINGS, LABELS.numpy())
+    store.add_session(0, *SESSIONS[0])
+    return store
+
+
 @pytest.mark.parametrize("make", [PrototypeHead, bank_head])
-def test_a_store_restarted_after_each_session_neither_loses_nor_doubles_a_class(make, tmp_path):
-    steady = PrototypeStore(make(), EMBEDDINGS, LABELS, tmp_path / "steady")
+def test_each_sessions_predictions_are_those_among_all_classes_seen_by_then(make):
+    base = base_store(make())
+    for _draw in range(2):  # the first must leave the base session as it was
+        store = base.branch()
+        for number, session in enumerate(SESSIONS):
+            store.add_session(number, *session)
+        for number, predicted in enumerate(store.predictions()):
+            head = taught(make(), SESSIONS[: number + 1])
+            seen = EMBEDDINGS[: 4 * head.classes]  # future classes are not scored
+            assert predicted.tolist() == head.scores(head.prepare(seen)).argmax(1).tolist()
+
+
+@pytest.mark.parametrize("make", [PrototypeHead, bank_head])
+def test_a_store_restarted_after_each_session_neither_loses_nor_doubles_a_class(
+    make, tmp_path, monkeypatch
+):
+    monkeypatch.setattr("fscil_ray.evaluation.store.SNAPSHOT_SECONDS", 0)
+    steady = base_store(make())
     for number, session in enumerate(SESSIONS):
-        expected = steady.add_session(number, *session)
+        steady.add_session(number, *session)
         for _repeat in range(2):
-            restarted = PrototypeStore(make(), EMBEDDINGS, LABELS, tmp_path / "restarted")
-            assert restarted.add_session(number, *session).equal(expected)
-        assert len(expected) == 4 * restarted.head.classes  # future classes are not scored
+            restarted = base_store(make()).branch(tmp_path / "snapshot")
+            restarted.add_session(number, *session)
+            np.testing.assert_equal(restarted.predictions(), steady.predictions())
     assert restarted.head.state["prototypes"].equal(steady.head.state["prototypes"])
 
 
-def test_gaps_are_refused(tmp_path):
-    store = PrototypeStore(PrototypeHead(), EMBEDDINGS, LABELS, tmp_path / "store")
+def test_gaps_are_refused():
+    store = PrototypeStore(PrototypeHead(), EMBEDDINGS, LABELS.numpy())
     with pytest.raises(ValueError, match="Session 1 cannot come before 0"):
         store.add_session(1, *SESSIONS[1])
     with pytest.raises(ValueError, match="next class is 0"):

@@ -13,6 +13,7 @@ from fscil_ray.methods import Fgde
 from fscil_ray.progress import ProgressBoard, RunningTasks
 from fscil_ray.training import loop
 from fscil_ray.training.checkpoints import Checkpoint
+from fscil_ray.training.images import Resident
 from fscil_ray.training.objective import Recipe
 from fscil_ray.training.worker import Worker
 from tests.helpers import CPU, plan, weights_of
@@ -39,11 +40,11 @@ def test_an_interrupted_training_resumes_to_the_same_weights(images, tmp_path, m
     expected = trained(job, tmp_path / "undisturbed")
     real_step, steps = loop.step, []
 
-    def interrupted_in_the_last_epoch(*arguments):
+    def interrupted_in_the_last_epoch(*arguments, **keywords):
         steps.append(1)
         if len(steps) == 8:
             raise KeyboardInterrupt
-        return real_step(*arguments)
+        return real_step(*arguments, **keywords)
 
     monkeypatch.setattr(loop, "step", interrupted_in_the_last_epoch)
     monkeypatch.setattr(Checkpoint, "due", True)
@@ -80,10 +81,12 @@ def test_the_schedule_scales_with_the_epochs():
 
 @pytest.mark.parametrize(("count", "size", "workers"), [(20, 5, 2), (23, 8, 3), (9, 9, 4)])
 def test_workers_share_each_global_batch_and_its_draws(count, size, workers):
-    images = loop.TrainingSet(torch.zeros(count, 2, 2, 3, dtype=torch.uint8), torch.arange(count))
+    images = Resident(torch.zeros(count, 2, 2, 3, dtype=torch.uint8), torch.arange(count))
 
     def epoch(worker):
-        batches = loop.batches(images, Recipe(1, size, 1, ()), 0, worker)
+        batches = loop.batches(
+            images, Recipe(1, size, 1, ()), torch.Generator().manual_seed(0), worker
+        )
         return [torch.stack([batch.labels, batch.uniform()], 1) for batch in batches]
 
     shares = zip(*(epoch(Worker(CPU, rank, workers)) for rank in range(workers)), strict=True)
@@ -129,7 +132,7 @@ def test_grey_data_gets_an_intensity_transform(images, tmp_path):
 def test_progress_estimates_the_time_left(monkeypatch):
     clock, tasks = [100], RunningTasks()
     monkeypatch.setattr("fscil_ray.progress.time.monotonic", lambda: clock[0])
-    with ProgressBoard(tasks.post).task("Resumed", total=100, done=40) as advance:
+    with ProgressBoard(tasks).task("Resumed", total=100, done=40) as advance:
         clock[0] = 130
         advance(10)
         clock[0] = 150

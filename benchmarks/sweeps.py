@@ -5,11 +5,9 @@ the figure includes its own sessions, Optuna, Tune, the store actor and the writ
 """
 
 import json
-import os
 import statistics
 import subprocess
 import sys
-import tempfile
 import time
 from itertools import pairwise
 from pathlib import Path
@@ -18,6 +16,7 @@ from typing import Annotated
 import psutil
 import typer
 
+from benchmarks.measure import hardware, scratch
 from fscil_ray.data.generated import generate_microorganisms
 from fscil_ray.report.tables import show, table
 
@@ -31,13 +30,12 @@ RATES = {"low": 0.001, "high": 0.1, "log": True}
 IN_PYTHON = "import fscil_ray, sys; fscil_ray.sweep(*sys.argv[1:])"
 
 
-def main(
+def overhead(
     trials: int = 500,
     data: Annotated[Path | None, typer.Option(help="Default: 240 generated images.")] = None,
 ) -> None:
-    with tempfile.TemporaryDirectory() as temporary:
-        folder = Path(temporary)
-        os.environ["FSCIL_CACHE"] = str(folder / "cache")
+    """Seconds for each cached trial of a sweep, and the driver's memory."""
+    with scratch() as folder:
         images = data or generate_microorganisms(folder / "images", 10, 24)
         rows = []
         for interface, sampler in (("CLI", "tpe"), ("Python", "grid")):
@@ -50,7 +48,7 @@ def main(
             rows.append([interface, sampler, *_measure([sys.executable, *map(str, command)])])
     headers = ["s a trial", "in the\nlast tenth", "whole\ncommand, s", "driver MB\nat a tenth"]
     headers += ["at the last", "ratio"]
-    show([table(f"{trials} cached trials", ["interface", "sampler", *headers], rows)])
+    show([table(f"{trials} cached trials: {hardware()}", ["interface", "sampler", *headers], rows)])
 
 
 def _measure(command: list[str]) -> list[str]:
@@ -71,7 +69,3 @@ def _measure(command: list[str]) -> list[str]:
         f"{memory[-1]:.0f}",
         f"{memory[-1] / memory[tenth]:.3f}",
     ]
-
-
-if __name__ == "__main__":
-    typer.run(main)

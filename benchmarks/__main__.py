@@ -1,0 +1,28 @@
+import typer
+
+from benchmarks import loop, scale, sweeps, training
+
+WITHOUT_REAL_DATA = (
+    training.recipe,
+    training.emds7,
+    loop.streaming,
+    loop.inputs,
+    scale.draws,
+    scale.packing,
+    scale.growth,
+    sweeps.overhead,
+)
+
+app = typer.Typer(add_completion=False, rich_markup_mode=None, pretty_exceptions_enable=False)
+for benchmark in (*WITHOUT_REAL_DATA, loop.accuracy):
+    app.command()(benchmark)
+
+
+@app.callback(invoke_without_command=True)
+def everything(context: typer.Context) -> None:
+    """With no command, runs all but `accuracy`: at full size on a GPU, and reduced on a CPU."""
+    for benchmark in () if context.invoked_subcommand else WITHOUT_REAL_DATA:
+        benchmark()
+
+
+app(prog_name="just bench")

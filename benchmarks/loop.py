@@ -1,0 +1,95 @@
+"""The training loop alone, in this process: other inputs, streaming, and accuracy."""
+
+import statistics
+from collections.abc import Iterator
+from itertools import product
+from pathlib import Path
+from unittest import mock
+
+from benchmarks.baseline import plan, train_plainly
+from benchmarks.measure import DEVICE, HAS_GPU, hardware, scratch, steady_rate
+from benchmarks.photos import photos
+from benchmarks.training import UNTRAINED
+from fscil_ray.experiment.base_model import train_base_model, training_history
+from fscil_ray.experiment.embeddings import embed
+from fscil_ray.experiment.job import Job
+from fscil_ray.experiment.sessions import run_sessions
+from fscil_ray.report.tables import show, spread, table
+from fscil_ray.training import images
+from fscil_ray.training.worker import Worker
+
+BACKBONES = ("resnet18", "efficientnet_b0", "vit_tiny_patch16_224")
+MOST_CPU_PIXELS = 256 * 84**2  # in a batch: more outgrows a small machine's memory
+
+
+def inputs() -> None:
+    """`cosine` at three sizes, on three kinds of backbone, with two batch sizes."""
+    headers = [
+        "backbone",
+        "pixels",
+        "batch",
+        "baseline\nimages/s",
+        "ours",
+        "x",
+        "x its step\nalone",
+    ]
+    with scratch() as folder:
+        rows = list(_input_rows(photos(folder, 3, 2600 if HAS_GPU else 290)))
+    show([table(f"Other inputs: {hardware()}", headers, rows)])
+
+
+def _input_rows(data: Path) -> Iterator[list[object]]:
+    steps, epochs = (16, 7) if HAS_GPU else (2, 2)
+    for backbone, size, batch in product(BACKBONES, (32, 84, 224), (32, 256)):
+        if HAS_GPU or batch * size**2 <= MOST_CPU_PIXELS:
+            given = {"backbone": backbone, "image_size": size, "train.batch_size": batch}
+            count = max(steps * batch, 256 if size == 32 else 0)
+            job = _job(data, given | {"train.epochs": epochs}, count)
+            short = _job(data, given | {"train.epochs": 2}, count)
+            plain, rate = train_plainly(short, data), _rate(job)
+            ratios = (f"{rate / plain.rate:.2f}", f"{rate / plain.step_rate:.2f}")
+            yield [backbone, size, batch, f"{plain.rate:.4g}", f"{rate:.4g}", *ratios]
+
+
+def streaming() -> None:
+    """Images streamed from the pack against resident ones, in the lightest step: `cosine`'s."""
+    size, count, batch = (224, 4096, 128) if HAS_GPU else (32, 512, 32)
+    with scratch() as folder:
+        settings = {"image_size": size, "train.batch_size": batch, "train.epochs": 5}
+        job = _job(photos(folder, 3, count * 6 // 10), settings, count)
+        resident = _rate(job)
+        with mock.patch.multiple(images, HOST_BYTES=0, CARD_SHARE=0):
+            streamed = _rate(job)
+    row = [f"{resident:.4g}", f"{streamed:.4g}", f"{streamed / resident:.0%}"]
+    show([table(f"Images/s at {size} pixels: {hardware()}", ["resident", "streamed", ""], [row])])
+
+
+def accuracy(data: Path, seeds: int = 3) -> None:
+    """SAVC on both paths, on 41 real classes. On a CPU, at 32 pixels and 5 epochs."""
+    settings = {"method.name": "savc", "protocol.name": "emds7", "seeds": seeds, "draws": 10}
+    reduced = {"image_size": 32, "train.epochs": 5, "train.batch_size": 32, "method.local_crops": 2}
+    settings |= {"train.epochs": 30, "compile": True} if HAS_GPU else reduced
+    results: dict[str, list[float]] = {"baseline": [], "ours": []}
+    with scratch():
+        for job in plan(data, settings):
+            results["baseline"].append(train_plainly(job, data, tested=True).accuracy or 0)
+            train_base_model(job, Worker(DEVICE))
+            embed(job, job.digests("test"), DEVICE)
+            draws = run_sessions(job, "test").metrics
+            results["ours"].append(statistics.fmean(d[-1]["accuracy"] or 0 for d in draws))
+    rows = ([name, spread(v), *(f"{x:.1f}" for x in v)] for name, v in results.items())
+    headers = ["", "last session", *(f"seed {seed}" for seed in range(seeds))]
+    show([table(f"Test accuracy (%): {hardware()}", headers, rows)])
+
+
+def _job(data: Path, settings: dict, images: int) -> Job:
+    protocol = {"base_classes": 2, "base_samples": images // 2, "test_fraction": 0.1}
+    return plan(data, UNTRAINED | {"method": "cosine", "protocol": protocol} | settings)[0]
+
+
+def _rate(job: Job) -> float:
+    assert job.recipe is not None
+    job.cache.remove(job.model_name)
+    train_base_model(job, Worker(DEVICE))
+    seconds = [epoch["seconds"] for epoch in training_history(job)]
+    return steady_rate(job.steps // job.recipe.epochs * job.recipe.batch_size, seconds)
