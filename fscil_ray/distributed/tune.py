@@ -52,6 +52,8 @@ def search(schedule: Schedule, cluster: Cluster, on_train: bool) -> None:
             ),
         )
         tuner.fit()
+    if not schedule.done:  # Tune returns quietly on SIGUSR1, a scheduler's usual last warning
+        raise KeyboardInterrupt
 
 
 @dataclass(frozen=True)

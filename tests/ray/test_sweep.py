@@ -172,17 +172,20 @@ def test_a_cache_over_its_limit_keeps_the_leaders_until_they_are_tested(
     assert [len(models) for models in held] == [1, 2, 2, 2] and cache.names("models") == []
 
 
-def test_an_interrupt_frees_the_workers_of_a_ray_that_stays_up(images, tmp_path, monkeypatch):
+@pytest.mark.parametrize(
+    "sent", [signal.SIGINT, pytest.param(signal.SIGUSR1, marks=pytest.mark.slow)]
+)
+def test_an_interrupt_frees_the_workers_of_a_ray_that_stays_up(images, tmp_path, monkeypatch, sent):
     post = RunningTasks.post
 
     def interrupt_once(tasks, label, state):
         if "Training" in label:
             monkeypatch.setattr(RunningTasks, "post", post)
-            signal.raise_signal(signal.SIGUSR1)
+            signal.raise_signal(sent)
 
     monkeypatch.setattr(RunningTasks, "post", interrupt_once)
-    before = signal.signal(signal.SIGUSR1, signal.default_int_handler)
+    before = signal.signal(sent, signal.default_int_handler)
     with pytest.raises(KeyboardInterrupt):
         fscil_ray.sweep(space({"train.epochs": [10_000]}), images, tmp_path / "out", quiet=True)
-    signal.signal(signal.SIGUSR1, before)
+    signal.signal(sent, before)
     wait_for(lambda: ray.available_resources().get("CPU") == ray.cluster_resources()["CPU"], 30)
