@@ -1,8 +1,11 @@
-"""The training loop alone, in this process: other inputs, streaming, and accuracy."""
+"""The training loop alone, without Ray: other inputs, streaming, and accuracy."""
 
+import os
 import statistics
 from collections.abc import Iterator
+from concurrent.futures import ProcessPoolExecutor
 from itertools import product
+from multiprocessing import get_context
 from pathlib import Path
 from unittest import mock
 
@@ -10,6 +13,7 @@ from benchmarks.baseline import plan, train_plainly
 from benchmarks.measure import DEVICE, HAS_GPU, hardware, scratch, steady_rate
 from benchmarks.photos import photos
 from benchmarks.training import UNTRAINED
+from fscil_ray.distributed.runtime import FOR_SPEED
 from fscil_ray.experiment.base_model import train_base_model, training_history
 from fscil_ray.experiment.embeddings import embed
 from fscil_ray.experiment.job import Job
@@ -33,12 +37,14 @@ def inputs() -> None:
         "x",
         "x its step\nalone",
     ]
-    with scratch() as folder:
-        rows = list(_input_rows(photos(folder, 3, 2600 if HAS_GPU else 290)))
+    with scratch() as folder, ProcessPoolExecutor(1, get_context("spawn")) as ours:
+        with mock.patch.dict(os.environ, FOR_SPEED):  # a process as Ray's workers are started
+            ours.submit(int).result()
+        rows = list(_input_rows(photos(folder, 3, 2600 if HAS_GPU else 290), ours))
     show([table(f"Other inputs: {hardware()}", headers, rows)])
 
 
-def _input_rows(data: Path) -> Iterator[list[object]]:
+def _input_rows(data: Path, ours: ProcessPoolExecutor) -> Iterator[list[object]]:
     steps, epochs = (16, 7) if HAS_GPU else (2, 2)
     for backbone, size, batch in product(BACKBONES, (32, 84, 224), (32, 256)):
         if HAS_GPU or batch * size**2 <= MOST_CPU_PIXELS:
@@ -46,7 +52,7 @@ def _input_rows(data: Path) -> Iterator[list[object]]:
             count = max(steps * batch, 256 if size == 32 else 0)
             job = _job(data, given | {"train.epochs": epochs}, count)
             short = _job(data, given | {"train.epochs": 2}, count)
-            plain, rate = train_plainly(short, data), _rate(job)
+            plain, rate = train_plainly(short, data), ours.submit(_rate, job).result()
             ratios = (f"{rate / plain.rate:.2f}", f"{rate / plain.step_rate:.2f}")
             yield [backbone, size, batch, f"{plain.rate:.4g}", f"{rate:.4g}", *ratios]
 

@@ -24,7 +24,7 @@ UNTRAINED = {"pretrained": False, "train.lr": 0.002}  # the weights' values cost
 
 def recipe() -> None:
     """SAVC's CUB-200 recipe, and FGDE on the same images. On a CPU, with a batch of 16."""
-    base, each, batch = (100, 30, 128) if HAS_GPU else (4, 8, 16)
+    base, each, batch = (100, 30, 128) if HAS_GPU else (2, 8, 16)
     savc = UNTRAINED | {"method.name": "savc", "train.batch_size": batch, "draws": 1}
     savc |= {"protocol.base_classes": base, "protocol.base_samples": each, "protocol.shots": 3}
     savc |= {"train.epochs": 6 if HAS_GPU else 3, "protocol.test_fraction": 0.1}
@@ -35,14 +35,15 @@ def recipe() -> None:
         rows, rate = _compare(data, savc, folder, ("CLI", "Python"))
         fgde = savc | {"method.name": "fgde", "train.batch_size": batch // 2}
         measured, run = measure_run(data, fgde, folder, cold=True)
-    rows.append(["fgde, CLI", f"{_rate(run):.4g}", "", "", f"{measured.seconds:.0f}", ""])
-    rows[-1].append(f"{measured.gigabytes:.1f}")
+        fgde_rate = _rate(run)
+    wall, memory = f"{measured.seconds:.0f}", f"{measured.gigabytes:.1f}"
+    rows.append(["fgde, CLI", f"{fgde_rate:.4g}", "", "", wall, "", memory])
     savc_pixels, fgde_pixels = 2 * (3 * 224**2 + 4 * 96**2), 3 * (5 * 224**2 + 4 * 128**2)
     show(
         [
             table(f"SAVC's CUB-200 recipe, batch {batch}: {hardware()}", HEADERS, rows),
             f"For each pixel through the backbone, fgde has "
-            f"{_rate(run) * fgde_pixels / (rate * savc_pixels):.0%} of savc's rate.",
+            f"{fgde_rate * fgde_pixels / (rate * savc_pixels):.0%} of savc's rate.",
         ]
     )
 

@@ -25,6 +25,7 @@ from fscil_ray.experiment.sessions import Result
 MOST_CLAIMS = 200  # each is an open file
 
 Failures = dict[str, Failure]  # by model key
+Digests = dict[str, list[str]]  # likewise
 
 log = logging.getLogger(__name__)
 
@@ -90,17 +91,18 @@ def _compute(jobs: list[Job], role: Role, cluster: Cluster) -> Failures:
     models = {job.model_key: job for job in jobs}
     placements = (cluster.capacity.place(job, len(models)) for job in models.values())
     placement = min(placements, key=cluster.capacity.groups)
-    failures = _train([job for job in models.values() if job.needs_training], placement, cluster)
-
-    needed = defaultdict(set)  # several seeds of an untrained method share one model
+    wanted = defaultdict(set)  # several seeds of an untrained method share one model
     for job in jobs:
-        if job.model_key not in failures:
-            needed[job.model_key].update(job.digests(role))
+        wanted[job.model_key].update(job.digests(role))
+    needed = {key: sorted(digests) for key, digests in wanted.items()}
+    untrained = [job for job in models.values() if job.needs_training]
+    failures = _train(untrained, needed, placement, cluster)
+
     single = replace(placement, workers=1, memory=0)
     calls = {
         key: embed_remotely(models[key], missing, single, cluster.link)
         for key, digests in needed.items()
-        if (missing := unembedded(models[key], sorted(digests)))
+        if key not in failures and (missing := unembedded(models[key], digests))
     }
     results = _gather(list(calls.values()), cluster, [single])
     failures |= {key: result for key, result in zip(calls, results, strict=True) if result}
@@ -114,12 +116,12 @@ def _compute(jobs: list[Job], role: Role, cluster: Cluster) -> Failures:
     return failures
 
 
-def _train(jobs: list[Job], placement: Placement, cluster: Cluster) -> Failures:
+def _train(jobs: list[Job], digests: Digests, placement: Placement, cluster: Cluster) -> Failures:
     groups = min(cluster.capacity.groups(placement), len(jobs))
     shares = [jobs[group::groups] for group in range(groups)]
     # fit() blocks and takes over Ctrl-C, so each runs in a task of its own.
     launcher = ray.remote(num_cpus=0, resources=ON_HEAD, max_retries=0)(_launch)
-    calls = [launcher.remote(share, placement, cluster.link) for share in shares]
+    calls = [launcher.remote(share, placement, cluster.link, digests) for share in shares]
     failures: Failures = {}
     for share, result in zip(shares, _gather(calls, cluster, [placement]), strict=True):
         if isinstance(result, Failure):
@@ -130,10 +132,10 @@ def _train(jobs: list[Job], placement: Placement, cluster: Cluster) -> Failures:
     return failures
 
 
-def _launch(jobs: list[Job], placement: Placement, link: Link) -> Failures:
+def _launch(jobs: list[Job], placement: Placement, link: Link, digests: Digests) -> Failures:
     from fscil_ray.distributed.train import Launch, train_group  # seconds that only this task pays
 
-    return train_group(Launch(jobs, placement, link))
+    return train_group(Launch(jobs, placement, link, digests))
 
 
 def _gather(calls: list[Any], cluster: Cluster, placements: list[Placement]) -> list[Any]:

@@ -36,6 +36,8 @@ QUIET = {
     "TUNE_MAX_PENDING_TRIALS_PG": "1000",  # our schedule decides how many start
     "TUNE_WARN_INSUFFICENT_RESOURCE_THRESHOLD_S": "1000000000",
 }
+# A step on the CPU maps its large tensors afresh, and with small pages the faults cost a tenth.
+FOR_SPEED = {"THP_MEM_ALLOC_ENABLE": "1"}
 READ_AT_IMPORT: dict[str, Any] = {
     # Under `uv run`, Ray would upload the current folder and build an environment in it.
     "RAY_ENABLE_UV_RUN_RUNTIME_ENV": False,
@@ -104,7 +106,7 @@ def local_environment() -> Iterator[Path]:
 
 @contextmanager
 def _local() -> Iterator[None]:
-    worker_environment = {"HOME": str(Path.home())}
+    worker_environment = FOR_SPEED | {"HOME": str(Path.home())}
     machine = this_machine()
     with local_environment() as home:
         try:
@@ -138,7 +140,7 @@ def _joined(address: str) -> Iterator[None]:
             if "://" in address or not parts.hostname or not parts.port:
                 raise ValueError("write HOST:PORT, or auto")
             socket.create_connection((parts.hostname, parts.port), CONNECT_SECONDS).close()
-        ray.init(address, runtime_env={"env_vars": QUIET}, configure_logging=False)
+        ray.init(address, runtime_env={"env_vars": QUIET | FOR_SPEED}, configure_logging=False)
     except (OSError, ValueError, ray.exceptions.AuthenticationError) as error:
         raise UserError(
             f"Cannot join a Ray cluster at {address}: {error}. "

@@ -14,6 +14,7 @@ from fscil_ray.distributed.link import Link
 from fscil_ray.distributed.rendezvous import Rendezvous
 from fscil_ray.errors import Failure, JobError
 from fscil_ray.experiment.base_model import Review, train_base_model
+from fscil_ray.experiment.embeddings import embed
 from fscil_ray.experiment.job import Job
 from fscil_ray.experiment.placement import Placement
 from fscil_ray.training.worker import Worker
@@ -28,6 +29,7 @@ class Launch:
     jobs: list[Job]
     placement: Placement
     link: Link
+    digests: dict[str, list[str]]  # to embed, by model key
     review: Review | None = None
 
 
@@ -81,14 +83,16 @@ def _train_on_worker(config: dict[str, Any]) -> Failures:
     if worker.leads:
         link.reservations.note(link.board.prefix, ray.util.get_current_placement_group())
     failures: Failures = {}
-    for number, job in enumerate(launch.jobs, 1):
+    for number, job in enumerate(map(link.adopt, launch.jobs), 1):
         try:
             alike = sum(other.method == job.method for other in launch.jobs[number - 1 :])
             many = len(launch.jobs) > 1
             board = (
                 link.board.within(f"Model {number} of {len(launch.jobs)}") if many else link.board
             )
-            train_base_model(link.adopt(job), worker, board, launch.review, alike)
+            train_base_model(job, worker, board, launch.review, alike)
+            if worker.count == 1:  # spares a task its start, and no other worker has to wait
+                embed(job, launch.digests[job.model_key], worker.device, board)
         except Exception as error:
             # A JobError is raised on every worker at once. After any other, its peers would hang.
             if worker.count > 1 and not isinstance(error, JobError):

@@ -121,12 +121,11 @@ def _compute_here(job: Job, assignment: _Assignment) -> None:
 def _compute_on_train(job: Job, assignment: _Assignment) -> Failure | None:
     from fscil_ray.distributed.train import Launch, train_group  # seconds that others need not pay
 
-    placement, link = assignment.placement, assignment.link
-    if link.adopt(job).needs_training and (
-        failures := train_group(Launch([job], placement, link, assignment.review))
-    ):
+    placement, link, digests = assignment.placement, assignment.link, job.digests("validation")
+    launch = Launch([job], placement, link, {job.model_key: digests}, assignment.review)
+    if link.adopt(job).needs_training and (failures := train_group(launch)):
         return failures[job.model_key]
-    return result_of(embed_remotely(job, job.digests("validation"), placement, link))
+    return result_of(embed_remotely(job, digests, placement, link))
 
 
 class _Searcher(tune.search.Searcher):
