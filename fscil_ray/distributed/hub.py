@@ -40,6 +40,10 @@ class _Relay:
             self.answers.pop(ticket).set_result(answer)
         return await self.questions.get()
 
+    async def dismiss(self) -> None:
+        for _ in range(SERVING_THREADS):
+            self.questions.put_nowait(("", b""))
+
 
 @lru_cache(maxsize=256)
 def named_actor(name: str) -> Any:
@@ -89,15 +93,20 @@ class Hub:
         return self
 
     def __exit__(self, *details: object) -> None:
+        self._relay.dismiss.remote()  # Ray would report each call that the kill cuts short
+        for thread in self._threads:
+            thread.join(timeout=1)
         ray.kill(self._relay)
         for thread in self._threads:
-            thread.join(timeout=10)
+            thread.join(timeout=5)
 
     def _answer(self) -> None:
         ticket, answer = "", b""
         with suppress(ray.exceptions.RayError):  # the relay has been ended
             while True:
                 ticket, question = ray.get(self._relay.exchange.remote(ticket, answer))
+                if not ticket:
+                    return
                 try:
                     service, method, arguments = pickle.loads(question)
                     value = getattr(self._services[service], method)(*arguments)

@@ -13,7 +13,7 @@ from fscil_ray.cache.claims import Claims
 from fscil_ray.cache.upkeep import size_limit, trim
 from fscil_ray.data.split import Role
 from fscil_ray.distributed.cluster import Cluster
-from fscil_ray.distributed.failures import result_of
+from fscil_ray.distributed.failures import Failures, result_of
 from fscil_ray.distributed.hub import ON_HEAD
 from fscil_ray.distributed.link import Link
 from fscil_ray.errors import Failure, disk_full
@@ -24,8 +24,7 @@ from fscil_ray.experiment.sessions import Result
 
 MOST_CLAIMS = 200  # each is an open file
 
-Failures = dict[str, Failure]  # by model key
-Digests = dict[str, list[str]]  # likewise
+Digests = dict[str, list[str]]  # by model key
 
 log = logging.getLogger(__name__)
 
@@ -110,9 +109,8 @@ def _compute(jobs: list[Job], role: Role, cluster: Cluster) -> Failures:
     cramped = {key for key, failure in failures.items() if failure.kind == "memory"}
     if placement.shares_gpu and cramped:
         whole = [replace(job, shares_gpu=False) for job in jobs if job.model_key in cramped]
-        return {k: f for k, f in failures.items() if k not in cramped} | _compute(
-            whole, role, cluster
-        )
+        others = {key: failure for key, failure in failures.items() if key not in cramped}
+        return others | _compute(whole, role, cluster)
     return failures
 
 

@@ -9,7 +9,7 @@ import ray.train
 import torch
 from ray.train.torch import TorchTrainer, get_device
 
-from fscil_ray.distributed.failures import failure_of
+from fscil_ray.distributed.failures import Failures, failure_of
 from fscil_ray.distributed.link import Link
 from fscil_ray.distributed.rendezvous import Rendezvous
 from fscil_ray.errors import Failure, JobError
@@ -20,8 +20,6 @@ from fscil_ray.experiment.placement import Placement
 from fscil_ray.training.worker import Worker
 
 RESTARTS = 2
-
-Failures = dict[str, Failure]  # by model key
 
 
 @dataclass(frozen=True)
@@ -74,22 +72,18 @@ def _root_cause(error: Exception) -> Failure:
 
 def _train_on_worker(config: dict[str, Any]) -> Failures:
     launch: Launch = config["launch"]
-    link, context = launch.link, ray.train.get_context()
+    jobs, link, context = launch.jobs, launch.link, ray.train.get_context()
     if launch.placement.gpus:  # Train shows each worker all the GPUs of its group on that node
         torch.cuda.set_device(get_device())
-    worker = Worker(
-        launch.placement.take_device(), context.get_world_rank(), context.get_world_size()
-    )
+    device = launch.placement.take_device()
+    worker = Worker(device, context.get_world_rank(), context.get_world_size())
     if worker.leads:
         link.reservations.note(link.board.prefix, ray.util.get_current_placement_group())
     failures: Failures = {}
-    for number, job in enumerate(map(link.adopt, launch.jobs), 1):
+    for number, job in enumerate(map(link.adopt, jobs), 1):
+        alike = sum(other.method == job.method for other in jobs[number - 1 :])
+        board = link.board.within(f"Model {number} of {len(jobs)}") if jobs[1:] else link.board
         try:
-            alike = sum(other.method == job.method for other in launch.jobs[number - 1 :])
-            many = len(launch.jobs) > 1
-            board = (
-                link.board.within(f"Model {number} of {len(launch.jobs)}") if many else link.board
-            )
             train_base_model(job, worker, board, launch.review, alike)
             if worker.count == 1:  # spares a task its start, and no other worker has to wait
                 embed(job, launch.digests[job.model_key], worker.device, board)
@@ -99,5 +93,5 @@ def _train_on_worker(config: dict[str, Any]) -> Failures:
                 raise
             failures[job.model_key] = failure = Failure.of(error)
             if failure.kind == "disk":
-                return {job.model_key: failure for job in launch.jobs}
+                return {job.model_key: failure for job in jobs}
     return failures

@@ -96,7 +96,9 @@ class _Runner(tune.Trainable):
     def step(self) -> dict[str, Any]:
         desk, ticket = self.config["desk"], self.config["ticket"]
         assignment = desk.take(ticket)
-        desk.hand_in(ticket, [_run(job, assignment) for job in assignment.jobs])
+        desk.hand_in(ticket, results := [_run(job, assignment) for job in assignment.jobs])
+        if assignment.placement.gpus and any(isinstance(r, Failure) and r.details for r in results):
+            raise RuntimeError("This actor retires, as a CUDA error would fail its next trial too.")
         return {"done": True}
 
 

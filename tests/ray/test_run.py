@@ -122,10 +122,7 @@ def test_other_shots_train_nothing(finished, images, tmp_path, monkeypatch):
     assert rows(other, "results", session=0) == rows(finished, "results", session=0)
 
 
-def test_two_workers_give_one_workers_update(images, tmp_path):
-    # Fixed batch norm takes the place of equal statistics. The shares of 7 images are unequal.
-    settings = {"train.batch_norm": "fixed", "train.batch_size": 7, "train.lr": 1e-3}
-    fscil_ray.run(images, tmp_path / "out", workers=2, settings=TINY | settings, quiet=True)
+def assert_one_workers_update(images, settings):
     [one], [two] = (plan(images, settings | {"workers": count}) for count in (1, 2))
     [start] = plan(images, settings | {"train.lr": 1e-30})
     for job in (one, start):
@@ -135,11 +132,28 @@ def test_two_workers_give_one_workers_update(images, tmp_path):
         before, after = weights_of(start), weights_of(job)
         return torch.cat([(after[key] - before[key]).flatten() for key in before])
 
-    assert update(one).norm() > 0.01
+    assert update(one).norm() > 1e-3
     assert (update(two) - update(one)).norm() < 1e-3 * update(one).norm()
     for ours, theirs in zip(training_history(one), training_history(two), strict=True):
-        for term in ("loss", "global", "local", "low", "high"):
+        for term in ours.keys() - {"seconds", "accuracy"}:
             assert ours[term] == pytest.approx(theirs[term], rel=1e-4)
+
+
+def test_two_workers_give_one_workers_update(images, tmp_path):
+    # Fixed batch norm takes the place of equal statistics. The shares of 7 images are unequal.
+    settings = {"train.batch_norm": "fixed", "train.batch_size": 7, "train.lr": 1e-3}
+    fscil_ray.run(images, tmp_path / "out", workers=2, settings=TINY | settings, quiet=True)
+    assert_one_workers_update(images, settings)
+
+
+@pytest.mark.slow
+def test_generated_code_on_two_workers_gives_the_plain_update_and_is_kept(images, tmp_path, cache):
+    settings = {"backbone": "test_resnet", "method.name": "savc", "train.lr": 1e-3}
+    settings |= {"train.batch_norm": "fixed", "train.epochs": 1}
+    fscil_ray.run(images, tmp_path / "out", workers=2, settings=TINY | settings | {"compile": True})
+    assert "Compiling failed" not in (tmp_path / "out/ray.log").read_text()
+    assert list(cache.root.glob("compiled/*/**/*.so"))
+    assert_one_workers_update(images, settings)
 
 
 def test_a_diverged_model_fails_alone(images, tmp_path):

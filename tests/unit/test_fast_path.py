@@ -105,14 +105,6 @@ def test_a_missing_or_failing_compiler_is_named_and_training_goes_on(images, cou
     ]
 
 
-@pytest.mark.slow
-def test_generated_code_trains_alike_and_is_kept_on_disk(images, cache):
-    [job] = plan(images, SMALL | {"method": "savc", "train.epochs": 1})
-    *compiled, messages = trained(replace(job, compile=True))
-    assert len(messages) == 1 and list(cache.root.glob("compiled/*/**/*.so"))
-    torch.testing.assert_close(tuple(compiled), trained(job)[:2], rtol=0.02, atol=2e-3)
-
-
 def test_compiling_is_chosen_where_it_repays_its_cost(images):
     settings = {
         "method": "savc",
