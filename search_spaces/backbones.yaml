@@ -1,6 +1,6 @@
 # The FGDE paper's Table 3: accuracy against training and inference time. Its "MBConv hybrid" is
-# not named, and we take CoAtNet. ResNet-20 has no pretrained weights. The batch is half of FGDE's,
-# so that the largest of these fits on one 80 GB card.
+# not named, and we take CoAtNet. ResNet-20 has no pretrained weights. The batch is a quarter of
+# FGDE's, as CoAtNet keeps 3.8 GB of activations an image in fp32, and about half that in bf16.
 sampler: grid
 tested: all
 objective: [class_mean_accuracy, training_seconds, inference_ms]
@@ -9,7 +9,7 @@ config:
   method: fgde
   protocol: fgde
   seeds: 3
-  train.batch_size: 32
+  train.batch_size: 16
 
 search:
   backbone:

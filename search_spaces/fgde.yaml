@@ -1,5 +1,6 @@
 # FGDE's four settings on its paper's protocol. Needs 28 classes, 16 of them with 200 training
 # images, and a GPU. With fewer images, add --set protocol.base_samples=75.
+# ResNet-50 wants an 80 GB card at FGDE's batch of 64. On less, add --set train.batch_size=16.
 trials: 40
 pruning: true
 

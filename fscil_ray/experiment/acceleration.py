@@ -13,9 +13,10 @@ from fscil_ray.progress import ProgressBoard
 from fscil_ray.training.worker import Worker
 
 # Compiling fuses the passes over a step's activations, so it saves in proportion to their size.
-# On an H100, SAVC's CUB-200 recipe saved 0.2 ms for each image's 115 MB, and compiled in 80 s.
-GPU_SECONDS_SAVED_PER_BYTE = 0.2e-3 / 115e6
-COLD_SECONDS, FROM_DISK_SECONDS = 80, 20
+# A prototype of SAVC's step on an H100 saved 0.2 ms for each image's 121 MB, and compiled in 80 s.
+GPU_SECONDS_SAVED_PER_BYTE = 0.2e-3 / 121e6
+COLD_SECONDS = 80
+FROM_DISK_SECONDS = 20  # an estimate: tracing is repeated, but no code is generated
 LEAST_GRAPH_STEPS = 100  # each learning rate's recording costs about three steps
 
 COMPILED_KEY = key_of("compiled", torch.__version__)

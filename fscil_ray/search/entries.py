@@ -78,8 +78,8 @@ def tied_group(name: str, entry: Any, fixed: Settings, pinned: Settings, folder:
     for number, option in enumerate(given):
         settings = {k: v for k, v in _checked(option, fixed, folder).items() if k not in pinned}
         if settings not in options.values():
-            words = [f"{key.rpartition('.')[2]}={value}" for key, value in settings.items()]
-            label = str(list(entry)[number]) if labelled else " ".join(words) or "defaults"
+            values = "/".join(map(str, settings.values())) or "defaults"
+            label = str(list(entry)[number]) if labelled else values
             options[label if label not in options else f"{label} ({number + 1})"] = settings
     return Dimension(name, list(options), options)
 
