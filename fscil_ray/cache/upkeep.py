@@ -101,7 +101,7 @@ def trim(cache: Cache, limit: int, spare_seconds: float = 0) -> int:
         for key in sorted(by_key.keys() - kept, key=last_use.__getitem__):
             group, idle = by_key[key], now - last_use[key]
             if group[0].path.suffix == ".draft":
-                evict = idle > DRAFT_SECONDS
+                evict = idle > DRAFT_SECONDS or not (limit or kept)
             else:
                 evict = (total - freed > limit or not limit) and idle >= spare_seconds
             for entry in group if evict else ():

@@ -22,5 +22,5 @@ def test_its_views_have_the_shapes_and_statistics_of_the_products(images, method
     ours = objective.views(batch_of(to_unit_range(pixels)))
     assert {k: v.shape for k, v in theirs.items()} == {k: v.shape for k, v in ours.items()}
     for name, view in ours.items():
-        assert theirs[name].mean() == pytest.approx(view.mean(), abs=0.05)
-        assert theirs[name].std() == pytest.approx(view.std(), abs=0.03)
+        assert abs(theirs[name].mean() - view.mean()) < 0.05
+        assert abs(theirs[name].std() - view.std()) < 0.03

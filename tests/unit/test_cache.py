@@ -69,7 +69,8 @@ def test_the_command_shows_and_clears_the_cache_but_no_file_of_a_user(cache):
     for name in precious:
         cache.write(name, b"mine")
     assert json.loads(command("--json"))["kinds"]["models"] == {"entries": 1, "bytes": 100}
-    assert "Freed 150 bytes." in command("--clear")
+    cache.write(f"packs/.{C}.draft", bytes(7))  # as a killed command leaves it
+    assert "Freed 157 bytes." in command("--clear")
     assert all(map(cache.has, precious))
 
 
