@@ -32,6 +32,7 @@ def test_the_demo_stays_on_loopback_and_leaves_nothing_running(tmp_path):
 
 def test_a_sweep_survives_ctrl_c_and_sigkill_and_best_reads_it_meanwhile(images, tmp_path):
     arguments = ["sweep", SMOKE, "--data", images, "--out", "out", "--set", "pretrained=false"]
+    arguments += as_arguments({"backbone": "[resnet20, test_resnet]", "method.local_crops": 1})
 
     def best(*options):
         command = [sys.executable, "-m", "fscil_ray", "best", tmp_path / "out", "--json", *options]
@@ -58,6 +59,7 @@ def test_a_sweep_survives_ctrl_c_and_sigkill_and_best_reads_it_meanwhile(images,
     assert best()["best"]["test"]["accuracy"] > 0
 
 
+@pytest.mark.slow
 def test_a_terminated_run_takes_its_workers_with_it(images, tmp_path, cache):
     settings = as_arguments(TINY | {"train.epochs": 10_000, "workers": 2})
     run = Command(tmp_path, "run", images, "--out", "out", *settings)

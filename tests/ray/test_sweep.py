@@ -133,6 +133,7 @@ def test_a_sweep_with_no_finished_trial_fails_and_frees_its_folder(images, tmp_p
     assert [file.name for file in (tmp_path / "out").glob("[!.]*")] == ["ray.log"]
 
 
+@pytest.mark.slow
 def test_a_sweep_of_release_0_1_is_extended(images, tmp_path):
     out = shutil.copytree(Path(__file__).parents[1] / "released/0.1.0/sweep", tmp_path / "out")
     manifest = read_json(out / "manifest.json")  # the pictures' bytes depend on Pillow's version
@@ -145,6 +146,7 @@ def test_a_sweep_of_release_0_1_is_extended(images, tmp_path):
     assert all(after.trials[t.number].validation == t.validation for t in before)
 
 
+@pytest.mark.slow
 def test_strict_selection_tests_its_winner_on_the_real_protocol(images, tmp_path):
     content = space({"method.tau": [0.1, 0.2]}, selection="strict", tested=1)
     sweep = fscil_ray.sweep(content, images, tmp_path / "out", quiet=True)
@@ -155,6 +157,7 @@ def test_strict_selection_tests_its_winner_on_the_real_protocol(images, tmp_path
     assert sweep.ranked[0].test_spread["accuracy"] == pytest.approx(statistics.stdev(accuracies))
 
 
+@pytest.mark.slow
 def test_a_cache_over_its_limit_keeps_the_leaders_until_they_are_tested(
     images, tmp_path, cache, monkeypatch
 ):
