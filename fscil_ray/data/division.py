@@ -29,7 +29,7 @@ def lot(*parts: object) -> bytes:
 
 
 def lots_of(purpose: str, names: Iterable[str]) -> list[bytes]:
-    """`lot(purpose, name)` for many names, at a third of the cost."""
+    """`lot(purpose, name)` for many names, with the shared start hashed once."""
     start, lots = hashlib.blake2b(f"{purpose}\0".encode(), digest_size=8), []
     for name in names:
         hasher = start.copy()

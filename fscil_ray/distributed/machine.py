@@ -14,7 +14,7 @@ def granted_cpus() -> int:
     limits = [max(1, get_num_cpus()), _slurm("CPUS_PER_TASK") or _slurm("CPUS_ON_NODE")]
     if hasattr(os, "sched_getaffinity"):
         limits.append(len(os.sched_getaffinity(0)))
-    return min((limit for limit in limits if limit), default=1)
+    return min(limit for limit in limits if limit)
 
 
 def this_machine() -> Node:

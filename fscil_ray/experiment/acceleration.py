@@ -37,7 +37,8 @@ def accelerated(job: Job, worker: Worker, board: ProgressBoard, models: int) -> 
     wanted = worker.follow_leader(compiling_pays(job, worker.device, models, cost))
     if wanted and (missing := missing_compiler(worker.device)):
         board.say(f"{missing} is not installed, so training runs without compiling.")
-    if not wanted or missing:
+        wanted = False
+    if not wanted:
         yield
         return
     if cost and worker.leads:

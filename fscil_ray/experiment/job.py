@@ -37,7 +37,7 @@ class Job:
     def label(self) -> str:
         return f"{self.method.name}, seed {self.seed}"
 
-    @cached_property
+    @property
     def base_images(self) -> LabelledImages:
         return self.split.support(0)
 

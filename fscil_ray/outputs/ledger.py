@@ -7,6 +7,7 @@ sweep wait in a journal of small files.
 import json
 from contextlib import suppress
 from dataclasses import asdict
+from fnmatch import fnmatchcase
 from typing import Any
 
 import pyarrow as pa
@@ -71,8 +72,7 @@ class Ledger:
 
 
 def _journal(folder: Location) -> list[Location]:
-    names = ((child, child.name) for child in children(folder))
-    return [c for c, name in names if name.startswith(JOURNAL) and name.endswith(".json")]
+    return [child for child in children(folder) if fnmatchcase(child.name, f"{JOURNAL}*.json")]
 
 
 def _column_type(values: list[Any]) -> pa.DataType:

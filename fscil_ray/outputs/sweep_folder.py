@@ -1,6 +1,6 @@
 """A sweep's folder, as readers see it, finished or not."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
@@ -61,5 +61,5 @@ def open_sweep(folder: AnyPath | Location) -> Sweep:
     path = locate(folder)
     manifest, trials = read_manifest(path, "sweep"), read_trials(path)
     if not manifest["finished"]:  # an extended sweep's earlier test scores could steer its user
-        trials = [replace(trial, test={}, test_spread={}) for trial in trials]
+        trials = [trial.untested() for trial in trials]
     return Sweep(path, manifest, trials)

@@ -1,7 +1,7 @@
 """What is recorded of a trial, and the orders among trials."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 COSTS = ("seconds", "training_seconds", "inference_ms")  # the objectives that are minimised
@@ -37,6 +37,9 @@ class Trial:
     def values(self) -> dict[str, Any]:
         """By searched setting or tied group."""
         return self.point | self.tied
+
+    def untested(self) -> "Trial":
+        return replace(self, test={}, test_spread={})
 
     def merits(self, objectives: Sequence[str]) -> tuple[float, ...]:
         """Of a finished trial. More is better, so costs are negated."""

@@ -207,7 +207,7 @@ def _search(standings: Standings, total: int, cluster: Cluster) -> None:
 def _conclude(standings: Standings, cluster: Cluster) -> None:
     """The first and only use of test images, after the ranking is final."""
     folder, planner, ledger = standings.folder, standings.planner, standings.ledger
-    ledger.trials = {n: replace(t, test={}, test_spread={}) for n, t in ledger.trials.items()}
+    ledger.trials = {number: trial.untested() for number, trial in ledger.trials.items()}
     folder.check_claim()
     ledger.flush()
     if not standings.leaders:
