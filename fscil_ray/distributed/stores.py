@@ -17,7 +17,8 @@ RESTARTS = 3
 
 
 # A store reserves no CPU: its work is milliseconds, and a reservation could starve the workers.
-@ray.remote(num_cpus=0, max_restarts=RESTARTS, max_task_retries=-1)
+# It asks for a token of memory, as Ray puts an actor that asks for nothing on a random node.
+@ray.remote(num_cpus=0, memory=2**20, max_restarts=RESTARTS, max_task_retries=-1)
 class StoreActor:
     """Serves one model at a time, and is reused, since starting one costs seconds.
 

@@ -45,15 +45,15 @@ class Lab:
                 self.nodes.append(self.cluster.add_node(num_cpus=1, **NODE))
 
     def running(self, title):
-        """The nodes with such a worker now. They are also noted in `hosts`."""
+        """The nodes with such a worker now."""
         raylets = {n: n.all_processes["raylet"][0].process.pid for n in self.cluster.worker_nodes}
-        found = [node for node, raylet in raylets.items() if descendants(title, raylet)]
-        self.hosts[title].update(found)
-        return found
+        return [node for node, raylet in raylets.items() if descendants(title, raylet)]
 
     def look(self):
-        for title in self.hosts:
-            self.running(title)
+        """Notes where actors have run. Ray remembers even brief ones, but only their last node."""
+        for actor in self.cluster.global_state.actor_table(None).values():
+            there = (node for node in self.nodes if node.node_id == actor["Address"]["NodeID"])
+            self.hosts.get(actor["ActorClassName"], set()).update(there)
 
     def kill(self, node):
         workers = descendants("", node.all_processes["raylet"][0].process.pid)
@@ -93,7 +93,8 @@ def test_a_sweep_to_s3_spreads_over_the_nodes_and_survives_losing_one(lab, tmp_p
     lab.look()
     first, _ = lab.running("RayTrainWorker")
     lab.kill(first)
-    sweep.watch(lab.look).assert_ended_cleanly()
+    sweep.watch().assert_ended_cleanly()
+    lab.look()
 
     assert len(lab.hosts["RayTrainWorker"]) == 3 and len(lab.hosts["StoreActor"]) >= 2
     assert all(list(tmp_path.glob(f"cache-{n}/copies/*.arrow")) for n in range(3))
