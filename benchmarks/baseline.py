@@ -127,7 +127,7 @@ def train_plainly(job: Job, data: Path, tested: bool = False) -> Timing:
     if spec.weights:
         network.load_state_dict(load_file(job.cache.fetch(spec.weights)))
     backbone = PlainBackbone(network, spec, bf16=False)
-    task = Task(job.split.protocol.base_classes, len(base.labels), recipe.batch_size, job.steps)
+    task = Task(job.split.protocol.base_classes, len(base.labels), recipe, torch.Tensor)
     objective = job.method.objective(backbone, task).to(DEVICE).train()
     weights = [weight for weight in objective.parameters() if weight.requires_grad]
     decay = recipe.weight_decay
@@ -180,7 +180,7 @@ def _test(job: Job, backbone: Backbone, data: Path) -> float:
     loader = DataLoader(Files(job, [paths[d] for d in digests]), 64, num_workers=LOADER_WORKERS)
     values = torch.cat([job.method.embed(backbone.eval(), x.to(DEVICE)).cpu() for x in loader])
     embeddings = Embeddings(values, {digest: row for row, digest in enumerate(digests)}, 0)
-    draws = score(job, "test", embeddings, []).metrics
+    draws = score(job, "test", embeddings, [], {}).metrics
     return sum(sessions[-1]["accuracy"] or 0 for sessions in draws) / len(draws)
 
 

@@ -6,14 +6,28 @@ from typing import TYPE_CHECKING, Any
 from fscil_ray.errors import JobError, UserError
 
 if TYPE_CHECKING:
+    from fscil_ray.classifier.model import Classifier
     from fscil_ray.outputs.run_folder import open_run
     from fscil_ray.outputs.sweep_folder import open_sweep
+    from fscil_ray.workflows.fit import fit
     from fscil_ray.workflows.run import run
     from fscil_ray.workflows.sweep import plan_sweep, sweep
 
-__all__ = ["JobError", "UserError", "open_run", "open_sweep", "plan_sweep", "run", "sweep"]
+__all__ = [
+    "Classifier",
+    "JobError",
+    "UserError",
+    "fit",
+    "open_run",
+    "open_sweep",
+    "plan_sweep",
+    "run",
+    "sweep",
+]
 
 _HOMES = {
+    "Classifier": "classifier.model",
+    "fit": "workflows.fit",
     "run": "workflows.run",
     "sweep": "workflows.sweep",
     "plan_sweep": "workflows.sweep",

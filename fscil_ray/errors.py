@@ -14,6 +14,10 @@ class JobError(RuntimeError):
     """Valid input whose computation failed, such as a diverged loss. The command line exits 1."""
 
 
+class Diverged(JobError):
+    """A loss that is not finite. The loop's caller says in which session."""
+
+
 class Pruned(JobError):
     """A training that was stopped on purpose."""
 

@@ -1,4 +1,5 @@
 import time
+from dataclasses import replace
 
 import torch
 from safetensors.torch import load_file
@@ -9,9 +10,11 @@ from fscil_ray.config.sources import build_config, flatten
 from fscil_ray.data.catalog import Catalog, Sample, read_catalog
 from fscil_ray.data.protocol import resolve_protocol
 from fscil_ray.experiment.planner import Planner
+from fscil_ray.methods.method import Circumstances
 from fscil_ray.search.space import read_space
 from fscil_ray.search.trials import TrialPlanner
-from fscil_ray.training.objective import Batch
+from fscil_ray.training.objective import Batch, Task
+from fscil_ray.training.recipe import Recipe
 
 CPU = torch.device("cpu")
 TINY = {
@@ -28,6 +31,7 @@ TINY = {
     "train.epochs": 2,
     "train.batch_size": 8,
     "train.lr": 0.01,
+    "method.name": "fgde",
     "method.local_crops": 1,
 }
 
@@ -44,7 +48,8 @@ def plan(data, settings=None):
 
 def space(search, **options):
     """A search space over tiny trainings of one epoch."""
-    fixed = {k: v for k, v in (TINY | {"train.epochs": 1}).items() if k not in search}
+    left_out = {*search, "method.name"}  # a sweep's default is fgde
+    fixed = {k: v for k, v in (TINY | {"train.epochs": 1}).items() if k not in left_out}
     return {"config": fixed | options.pop("config", {}), "search": search} | options
 
 
@@ -74,6 +79,14 @@ def catalog_of(counts):
         for n in range(count)
     ]
     return Catalog(None, samples, [])
+
+
+def circumstances(**changes):
+    return replace(Circumstances(16, False, True, True, 4, 6, 4, 2, 3), **changes)
+
+
+def task_of(classes, images, batch_size):
+    return Task(classes, images, Recipe(2, batch_size, 0.01), lambda: None)
 
 
 def batch_of(images, labels=None, seed=0):

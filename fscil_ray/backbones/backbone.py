@@ -1,19 +1,23 @@
 """The backbone as methods see it: images in, feature maps and pooled features out."""
 
-from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
+from copy import deepcopy
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import torch
-from safetensors.torch import load_file, save
+from safetensors.torch import load_file
 from torch import Tensor, nn
 from torch.nn import functional
 
 from fscil_ray.backbones.stem import use_block_stem
-from fscil_ray.compiling import compilable
+from fscil_ray.compiling import compilable, not_compiling
 from fscil_ray.config.schema import Precision
+from fscil_ray.tensors import prefixed, under
+
+EXTRA = "extra."
 
 
 @dataclass(frozen=True)
@@ -61,12 +65,6 @@ def create_network(name: str, **options: Any) -> Any:
     return timm.create_model(name, num_classes=0, **options)
 
 
-def weights_as_bytes(network: nn.Module, **metadata: str) -> bytes:
-    plain = torch.contiguous_format  # safetensors takes neither channels-last nor shared memory
-    state = network.state_dict()
-    return save({k: v.cpu().clone(memory_format=plain) for k, v in state.items()}, metadata)
-
-
 def uses_bf16(precision: Precision, device: torch.device) -> bool:
     """Emulated bf16 is slower than fp32, so `auto` asks for the instructions."""
     if precision != "auto":
@@ -94,6 +92,7 @@ class Backbone(nn.Module):
     def __init__(self, network: Any, spec: BackboneSpec, bf16: bool) -> None:
         super().__init__()
         self.network, self.spec, self.bf16 = network, spec, bf16
+        self.extra: Any = nn.Module()  # a method's own layers, which are saved with the network
         self.register_buffer("mean", torch.tensor(spec.mean)[:, None, None], persistent=False)
         self.register_buffer("std", torch.tensor(spec.std)[:, None, None], persistent=False)
 
@@ -118,6 +117,62 @@ class Backbone(nn.Module):
     def pool(self, maps: Tensor) -> Tensor:
         with self._autocast():
             return self.network.forward_head(maps, pre_logits=True).float()
+
+    def pooled_and_maps(self, images: Tensor, depth: float) -> tuple[Tensor, Tensor]:
+        """The features, and the (images, channels, H, W) map at this share of the stages.
+
+        A network that cannot give an earlier map gives its last.
+        """
+        network, normalised = self.network, self.normalise(images)
+        if not hasattr(network, "forward_intermediates"):
+            maps = self.feature_maps(normalised)
+            return self.pool(maps), maps.float()
+        stage = round(depth * len(network.feature_info)) - 1
+        with self._autocast():
+            channels_last = normalised.contiguous(memory_format=torch.channels_last)
+            last, [maps] = network.forward_intermediates(channels_last, indices=[stage], norm=True)
+        return self.pool(last), maps.float()
+
+    def positions(self, maps: Tensor) -> Tensor:
+        """A last map or token sequence as (images, positions, channels)."""
+        if maps.ndim == 4 and getattr(self.network, "output_fmt", "NCHW") != "NHWC":
+            maps = maps.permute(0, 2, 3, 1)
+        return maps.flatten(1, -2)[:, getattr(self.network, "num_prefix_tokens", 0) :].float()
+
+    def stages(self) -> list[tuple[nn.Module, int]]:
+        """The network's last four stages or blocks, each with the channels that it gives."""
+        listed = self.network.feature_info[-4:]
+        return [(self.network.get_submodule(s["module"]), s["num_chs"]) for s in listed]
+
+    def edited(self, images: Tensor, edit: Callable[[int, Tensor], Tensor]) -> Tensor:
+        """The features, with each stage's output passed through `edit(its number, it)`."""
+        with ExitStack() as hooks, not_compiling():  # compiled code would not notice a hook
+            for n, (stage, _) in enumerate(self.stages()):
+                hooks.enter_context(stage.register_forward_hook(lambda *a, n=n: edit(n, a[2])))
+            return self.pool(self.feature_maps(self.normalise(images)))
+
+    def weights(self) -> dict[str, Tensor]:
+        return self.network.state_dict() | prefixed(EXTRA, self.extra.state_dict())
+
+    def load_weights(self, weights: Mapping[str, Tensor]) -> None:
+        self.network.load_state_dict({k: v for k, v in weights.items() if not k.startswith(EXTRA)})
+        self.extra.load_state_dict(under(EXTRA, weights))
+
+    def frozen_copy(self) -> "Backbone":
+        """Of the network alone."""
+        copy = Backbone(deepcopy(self.network), self.spec, self.bf16)
+        return copy.to(self.mean.device).requires_grad_(False).eval()
+
+    @contextmanager
+    def evaluating(self) -> Iterator[None]:
+        """For a few passes in the middle of a training."""
+        modes = {module: module.training for module in self.modules()}
+        self.eval()
+        try:
+            yield
+        finally:
+            for module, training in modes.items():
+                module.training = training
 
     @contextmanager
     def unrecorded(self) -> Iterator[None]:

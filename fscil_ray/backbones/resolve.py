@@ -9,11 +9,12 @@ from typing import Any
 import torch
 from huggingface_hub import hf_hub_download, try_to_load_from_cache
 
-from fscil_ray.backbones.backbone import BackboneSpec, create_network, weights_as_bytes
+from fscil_ray.backbones.backbone import BackboneSpec, create_network
 from fscil_ray.cache.folder import Cache
 from fscil_ray.cache.keys import file_digest, key_of
 from fscil_ray.errors import UserError, describe
 from fscil_ray.messages import did_you_mean
+from fscil_ray.tensors import tensor_bytes
 
 # timm's own default for this name is a later recipe; the FSCIL papers use torchvision's weights.
 ALIASES = {"resnet18": "resnet18.tv_in1k"}
@@ -54,7 +55,7 @@ def resolve_backbone(
         key = key_of(name, options, digest)
         cache.keep(key, [key])
         if not cache.has(weights := f"weights/{key}.safetensors"):
-            cache.write(weights, weights_as_bytes(_load_published(spec, source)))
+            cache.write(weights, tensor_bytes(_load_published(spec, source).state_dict()))
     return replace(spec, weights=weights, weights_digest=digest)
 
 

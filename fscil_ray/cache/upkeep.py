@@ -26,6 +26,7 @@ KINDS = {
     "models": "base models",
     "checkpoints": "checkpoints",
     "embeddings": "embeddings",
+    "sessions": "trained sessions",
     "compiled": "compiled code",
     "snapshots": "store snapshots",
     "copies": "copies from a driver",

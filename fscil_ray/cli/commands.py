@@ -8,6 +8,18 @@ from typing import Annotated, Any
 from typer import Argument, Option, Typer
 
 import fscil_ray
+from fscil_ray.cli import classifier
+from fscil_ray.cli.options import (
+    DATA_HELP,
+    OUT_HELP,
+    Address,
+    AsJson,
+    Assignments,
+    BackboneName,
+    ConfigFile,
+    Preset,
+    Wait,
+)
 
 app = Typer(
     help="Few-shot class-incremental learning experiments on Ray. Start with: fscil demo",
@@ -16,22 +28,7 @@ app = Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-
-DATA_HELP = "A folder of class folders, or a CSV with the columns path and label."
-OUT_HELP = "A folder or a URI such as s3://bucket/runs/a. The same command resumes."
-Assignments = Annotated[
-    list[str] | None,
-    Option("--set", metavar="KEY=VALUE", help="Any setting, such as train.epochs=10. Repeatable."),
-]
-Address = Annotated[
-    str | None,
-    Option(metavar="HOST:PORT", help="Join this Ray cluster, or with 'auto' this machine's."),
-]
-Wait = Annotated[
-    str | None,
-    Option(metavar="TIME", help="Wait this long for an autoscaler's nodes, such as 20m."),
-]
-AsJson = Annotated[bool, Option("--json", help="Print JSON instead of tables.")]
+app.add_typer(classifier.commands)
 
 
 @app.command(epilog="Example: fscil demo --out runs/demo")
@@ -51,14 +48,12 @@ def run(
     out: Annotated[str, Option(metavar="DIR", help=OUT_HELP)],
     method: Annotated[
         list[str] | None,
-        Option(metavar="NAME", help="frozen, cosine, savc or fgde (the default). Repeatable."),
+        Option(metavar="NAME", help="Default: calibrated. Repeatable."),
     ] = None,
     protocol: Annotated[
         str | None, Option(metavar="NAME", help="emds7 or fgde. Default: derived from the data.")
     ] = None,
-    backbone: Annotated[
-        str | None, Option(metavar="NAME", help="Any timm name, or resnet20. Default: resnet18.")
-    ] = None,
+    backbone: BackboneName = None,
     seeds: Annotated[
         int | None, Option(metavar="N", help="Trainings a method. Default: 1.")
     ] = None,
@@ -68,7 +63,8 @@ def run(
     workers: Annotated[
         int | None, Option(metavar="N", help="DDP workers a model. Default: 1.")
     ] = None,
-    config: Annotated[str | None, Option(metavar="FILE", help="Settings as YAML.")] = None,
+    preset: Preset = None,
+    config: ConfigFile = None,
     assignments: Assignments = None,
     address: Address = None,
     wait: Wait = None,
@@ -88,6 +84,7 @@ def run(
         seeds=seeds,
         draws=draws,
         workers=workers,
+        preset=preset,
         config=config,
         settings=settings,
         address=address,

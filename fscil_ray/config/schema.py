@@ -57,6 +57,7 @@ class ProtocolSettings(Section):
     shots: Count | None = None
     sessions: Annotated[Whole, Field(ge=0)] | None = None
     test_fraction: Fraction | None = None
+    test_samples: Count | None = None  # the most to test on, of each class
     validation_fraction: Fraction = 0.2
     resize: Resize | None = None
     replay: bool | None = None
@@ -67,6 +68,8 @@ class TrainSettings(Section):
     epochs: Count | None = None
     batch_size: Annotated[Whole, Field(ge=2)] | None = None
     lr: Positive | None = None
+    optimiser: Literal["sgd", "adamw"] | None = None
+    decay_at: tuple[Fraction, ...] | None = None
     momentum: Annotated[Real, Field(ge=0, lt=1)] = 0.9
     weight_decay: Weight = 5e-4
     batch_norm: Literal["batch", "fixed"] | None = None
@@ -76,7 +79,7 @@ class MethodSettings(Section):
     """Further keys belong to the methods, which validate them."""
 
     model_config = ConfigDict(extra="allow")
-    name: str | Annotated[list[str], Field(min_length=1)] = "fgde"
+    name: str | Annotated[list[str], Field(min_length=1)] = "calibrated"
 
     @property
     def names(self) -> list[str]:
@@ -84,11 +87,11 @@ class MethodSettings(Section):
 
 
 class Config(Section):
-    backbone: str = "resnet18"
+    backbone: str | None = None
     pretrained: bool | str | None = Field(None, union_mode="left_to_right")  # str: a weights file
-    image_size: Pixels = 224
+    image_size: Pixels | None = None
     seeds: Annotated[Count, Field(le=1000)] = 1
-    draws: Annotated[Count, Field(le=10_000)] = 5
+    draws: Annotated[Count, Field(le=10_000)] | None = None
     workers: Count = 1
     device: Device = "auto"
     share_gpus: Switch = None

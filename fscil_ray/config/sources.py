@@ -9,12 +9,13 @@ from ruamel.yaml import YAML, YAMLError
 from fscil_ray.config.schema import Config, validate
 from fscil_ray.errors import UserError
 from fscil_ray.files import atomic
-from fscil_ray.locations import Location
+from fscil_ray.locations import AnyPath, Location, locate
 
 Settings = dict[str, Any]
 
 SECTIONS = ("protocol", "train", "method")
 SHORTHANDS = {"protocol": "protocol.name", "method": "method.name"}
+PRESETS: dict[str, Settings] = {"fast": {"image_size": 112, "method.views": "rotations"}}
 TRUTH_WORDS = {"true", "false", "yes", "no", "on", "off", "t", "f", "y", "n", "0", "1"}
 
 
@@ -83,6 +84,27 @@ def parse_assignments(assignments: Iterable[str]) -> Settings:
         except (YAMLError, ValueError) as error:
             raise UserError(f"--set {assignment}: the value is not valid YAML.") from error
     return settings
+
+
+def merged_settings(
+    config: AnyPath | Location | None,
+    preset: str | None,
+    settings: Mapping[str, Any] | None,
+    named: Settings,
+) -> Settings:
+    """A command's config file, then its preset, then its `--set` and its other flags."""
+    given, named = settings_from(settings or {}), {k: v for k, v in named.items() if v is not None}
+    for key in given.keys() & named.keys():
+        if named[key] not in (given[key], [given[key]]):
+            raise UserError(f"{key} is given as both {named[key]} and {given[key]}. Keep one.")
+    if preset is not None and preset not in PRESETS:
+        raise UserError(f"Unknown preset '{preset}'. Choose from {', '.join(PRESETS)}.")
+    from_file = {}
+    if config is not None:
+        path = locate(config) if "://" in str(config) else Path(str(config)).expanduser()
+        folder = path.parent if isinstance(path, Path) else Path()
+        from_file = settings_from(read_yaml(path), folder)
+    return from_file | PRESETS.get(preset or "", {}) | given | named
 
 
 def build_config(settings: Settings) -> Config:

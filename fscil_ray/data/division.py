@@ -47,6 +47,14 @@ def divide(catalog: Catalog, test_fraction: float, seed: int) -> Division:
     return Division(_by_class(train, catalog.labels), _by_class(test, catalog.labels))
 
 
+def with_fewer_tests(division: Division, most: int, seed: int) -> Division:
+    def chosen(samples: list[Sample]) -> list[Sample]:
+        kept = set(sorted(samples, key=lambda sample: lot("tested", seed, sample.digest))[:most])
+        return [sample for sample in samples if sample in kept]
+
+    return replace(division, test={label: chosen(held) for label, held in division.test.items()})
+
+
 def reserve_validation(division: Division, wanted: Mapping[str, int], seed: int) -> Division:
     """Moves about `wanted[label]` images of each class from training to validation."""
     samples = [sample for members in division.train.values() for sample in members]
@@ -61,7 +69,7 @@ def _keep_given_sides(catalog: Catalog) -> Division:
     """Test images that are copies of training images, or share their group, are left out."""
     leaked = {
         sample
-        for unit in _units(catalog.samples)
+        for unit in units(catalog.samples)
         if any(member.side == "train" for member in unit)
         for sample in unit
         if sample.side == "test"
@@ -80,17 +88,17 @@ def _hold_out(
     samples: list[Sample], wanted: Mapping[str, int], purpose: str
 ) -> tuple[list[Sample], list[Sample]]:
     """Holds out whole units, up to `wanted` images a class. Returns (kept, held out)."""
-    units = sorted(_units(samples), key=lambda unit: lot(purpose, min(s.digest for s in unit)))
+    shuffled = sorted(units(samples), key=lambda unit: lot(purpose, min(s.digest for s in unit)))
     totals = Counter(sample.label for sample in samples)
     taken: Counter[str] = Counter()
     held: set[Sample] = set()
-    for unit in units:
+    for unit in shuffled:
         sizes = Counter(sample.label for sample in unit)
         if all(taken[label] + size <= wanted.get(label, 0) for label, size in sizes.items()):
             taken += sizes
             held.update(unit)
     # A class whose every group is larger than its share gives up its smallest group.
-    for unit in sorted(units, key=len):
+    for unit in sorted(shuffled, key=len):
         sizes = Counter(sample.label for sample in unit)
         needed = any(wanted.get(label) and not taken[label] for label in sizes)
         if needed and all(taken[label] + size < totals[label] for label, size in sizes.items()):
@@ -99,7 +107,7 @@ def _hold_out(
     return [s for s in samples if s not in held], [s for s in samples if s in held]
 
 
-def _units(samples: list[Sample]) -> list[list[Sample]]:
+def units(samples: list[Sample]) -> list[list[Sample]]:
     """The sets of images that must stay together: linked by equal content or a shared group."""
     parent: dict[str, str] = {}
 
@@ -112,10 +120,10 @@ def _units(samples: list[Sample]) -> list[list[Sample]]:
     for sample in samples:
         if sample.group is not None:
             parent[root(sample.digest)] = root(f"group {sample.group}")
-    units = defaultdict(list)
+    by_root = defaultdict(list)
     for sample in samples:
-        units[root(sample.digest)].append(sample)
-    return list(units.values())
+        by_root[root(sample.digest)].append(sample)
+    return list(by_root.values())
 
 
 def _by_class(samples: Iterable[Sample], labels: list[str]) -> ByClass:

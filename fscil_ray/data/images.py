@@ -1,18 +1,36 @@
 """The one image reader: a file becomes the square RGB picture that a model sees."""
 
 from pathlib import Path
+from typing import BinaryIO
 
 import numpy as np
-from PIL import Image, ImageOps
+from PIL import Image, ImageOps, UnidentifiedImageError
 
 from fscil_ray.config.schema import Resize
 
 READER_VERSION = 1  # part of the cache keys: raise it when the same file gives other pixels
 FORMATS = ("JPEG", "PNG", "BMP", "GIF", "TIFF", "WEBP", "AVIF", "PPM", "JPEG2000")
 CENTRE_CROP_SHARE = 224 / 256
+RESIZE_RULES = {  # for those who use an exported model; the filter is Pillow's BILINEAR
+    "pad": "Resize bilinearly, with antialiasing, until the longer side is `size`. Centre the "
+    "result on a square of the median colour of its border.",
+    "stretch": "Resize bilinearly, with antialiasing, to `size` x `size`.",
+    "crop": "Take the central square of 87.5% of the shorter side, and resize it bilinearly, with "
+    "antialiasing, to `size`.",
+}
 
 
-def read_square(path: Path, size: int, resize: Resize) -> np.ndarray:
+def read_or_explain(path: Path | BinaryIO, size: int, resize: Resize) -> np.ndarray | str:
+    """The picture, or why there is none."""
+    try:
+        return read_square(path, size, resize)
+    except UnidentifiedImageError:
+        return f"not an image in any of the formats {', '.join(FORMATS)}"
+    except Exception as error:  # Pillow's decoders raise many kinds on damaged files
+        return getattr(error, "strerror", None) or str(error) or type(error).__name__
+
+
+def read_square(path: Path | BinaryIO, size: int, resize: Resize) -> np.ndarray:
     """Returns (size, size, 3) uint8."""
     # Naming the formats keeps Pillow from handing a disguised EPS file to Ghostscript.
     with Image.open(path, formats=FORMATS) as stored:

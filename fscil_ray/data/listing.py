@@ -5,12 +5,12 @@ import io
 import os
 import re
 import unicodedata
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Literal, NamedTuple
 
 from fscil_ray.errors import UserError
-from fscil_ray.messages import bullets
+from fscil_ray.messages import bullets, first_few
 
 Side = Literal["train", "test"]
 
@@ -52,6 +52,21 @@ def list_images(data: Path) -> Listing:
         raise UserError(f"Cannot read {error.filename}: {error.strerror}.") from error
     problem = "is neither a folder nor a .csv file" if data.exists() else "does not exist"
     raise UserError(f"{data} {problem}. Give a folder of class folders, or a CSV of path,label.")
+
+
+def image_files(paths: Iterable[Path], others: list[Path] | None = None) -> Iterator[Path]:
+    """Each file that is named, and the images below each folder, whose `others` may be noted."""
+    named, found = [], False
+    for path in paths:
+        named += [str(path)] * (not found)
+        for file in _files_below(path):
+            if file == path or file.suffix.lower() in IMAGE_SUFFIXES:
+                found = True
+                yield file
+            elif others is not None:
+                others.append(file)
+    if not found:
+        raise UserError(f"There are no images in {first_few(named) or 'an empty list'}.")
 
 
 def class_name(text: str) -> str:

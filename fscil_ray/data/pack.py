@@ -8,13 +8,12 @@ from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
-from PIL import UnidentifiedImageError
 
 from fscil_ray.cache.folder import Cache
 from fscil_ray.cache.keys import key_of
 from fscil_ray.config.schema import Resize
 from fscil_ray.data.catalog import Catalog, unreadable_images
-from fscil_ray.data.images import FORMATS, READER_VERSION, read_square
+from fscil_ray.data.images import READER_VERSION, read_or_explain
 from fscil_ray.files import atomic
 from fscil_ray.progress import SILENT, ProgressBoard
 
@@ -78,12 +77,10 @@ def _decode_into(
     image_bytes = pack.size * pack.size * 3
 
     def decode(digest: str) -> np.ndarray:
-        try:
-            return read_square(paths[digest], pack.size, pack.resize).ravel()
-        except UnidentifiedImageError:
-            reasons[digest] = f"not an image in any of the formats {', '.join(FORMATS)}"
-        except Exception as error:  # Pillow's decoders raise many kinds on damaged files
-            reasons[digest] = str(error)
+        picture = read_or_explain(paths[digest], pack.size, pack.resize)
+        if not isinstance(picture, str):
+            return picture.ravel()
+        reasons[digest] = picture
         return np.zeros(image_bytes, np.uint8)
 
     schema = pa.schema({"digest": pa.string(), "pixels": pa.list_(pa.uint8(), image_bytes)})

@@ -7,7 +7,7 @@ from typing import Any
 
 from fscil_ray.config.schema import ProtocolSettings, Resize
 from fscil_ray.data.catalog import Catalog
-from fscil_ray.data.division import Division, divide, lot
+from fscil_ray.data.division import Division, divide, lot, with_fewer_tests
 from fscil_ray.data.fit import Demand, check_fit
 from fscil_ray.data.listing import class_name
 from fscil_ray.errors import UserError
@@ -74,6 +74,8 @@ def resolve_protocol(settings: ProtocolSettings, catalog: Catalog) -> tuple[Prot
         )
     values = DEFAULTS | NAMED.get(settings.name or "", {}) | settings.model_dump(exclude_none=True)
     division = divide(catalog, values["test_fraction"], settings.seed)
+    if settings.test_samples:
+        division = with_fewer_tests(division, settings.test_samples, settings.seed)
     sizes = {c: len(division.train[c]) if division.test[c] else 0 for c in catalog.labels}
     named_order = _named_classes(settings, catalog)
     preferred = named_order or sorted(sizes, key=sizes.__getitem__, reverse=True)

@@ -48,6 +48,11 @@ class Split:
         numbers = self.protocol.sessions[session]
         return _labelled({number: self._choose(number, count, purpose) for number in numbers})
 
+    def all_images(self, session: int) -> LabelledImages:
+        """Every training image of a session's classes."""
+        classes, numbers = self.protocol.classes, self.protocol.sessions[session]
+        return _labelled({number: self.division.train[classes[number]] for number in numbers})
+
     def queries(self, role: Role) -> LabelledImages:
         held_out = self.division.test if role == "test" else self.division.validation
         return _labelled({n: held_out.get(c, []) for n, c in enumerate(self.protocol.classes)})

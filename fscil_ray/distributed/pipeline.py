@@ -3,8 +3,9 @@
 import logging
 import time
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import replace
+from itertools import cycle
 from typing import Any
 
 import ray
@@ -16,15 +17,16 @@ from fscil_ray.distributed.cluster import Cluster
 from fscil_ray.distributed.failures import Failures, result_of
 from fscil_ray.distributed.hub import ON_HEAD
 from fscil_ray.distributed.link import Link
+from fscil_ray.distributed.stores import stores_with_devices
 from fscil_ray.errors import Failure, disk_full
-from fscil_ray.experiment.embeddings import embed, needs_device, unembedded
+from fscil_ray.experiment.embeddings import embed, unembedded
 from fscil_ray.experiment.job import Job
 from fscil_ray.experiment.placement import Placement
-from fscil_ray.experiment.sessions import Result
+from fscil_ray.experiment.sessions import Result, needs_device, use_device
 
 MOST_CLAIMS = 200  # each is an open file
 
-Digests = dict[str, list[str]]  # by model key
+Digests = dict[str, list[str]]  # by embedding key
 
 log = logging.getLogger(__name__)
 
@@ -44,18 +46,25 @@ def run_jobs(
         for n, job in enumerate(jobs)
         if job.model_key not in failures
     }
-    results = dict(zip(calls, _gather(list(calls.values()), cluster, []), strict=True))
+    results = dict(zip(calls, _gather(list(calls.values()), cluster, [], False), strict=True))
     return [results.get(n) or failures[job.model_key] for n, job in enumerate(jobs)]
 
 
-def embed_remotely(job: Job, digests: list[str], placement: Placement, link: Link) -> Any:
-    task = ray.remote(
+def use_device_remotely(job: Job, role: Role, placement: Placement, link: Link) -> Any:
+    return _on_a_device(_use_device, placement).remote(job, role, placement, link)
+
+
+def _on_a_device(function: Callable, placement: Placement) -> Any:
+    return ray.remote(
         num_cpus=placement.threads,
         num_gpus=placement.gpus,
         max_calls=0,  # keeps a GPU process for the next model
         scheduling_strategy="DEFAULT",  # outside a calling trial's own reservation
-    )(_embed)
-    return task.remote(job, digests, placement, link)
+    )(function)
+
+
+def _use_device(job: Job, role: Role, placement: Placement, link: Link) -> None:
+    use_device(link.adopt(job), role, placement.take_device(), link.board)
 
 
 def _embed(job: Job, digests: list[str], placement: Placement, link: Link) -> None:
@@ -90,21 +99,26 @@ def _compute(jobs: list[Job], role: Role, cluster: Cluster) -> Failures:
     models = {job.model_key: job for job in jobs}
     placements = (cluster.capacity.place(job, len(models)) for job in models.values())
     placement = min(placements, key=cluster.capacity.groups)
-    wanted = defaultdict(set)  # several seeds of an untrained method share one model
+    wanted = defaultdict(set)  # several seeds of an untrained method share their embeddings
     for job in jobs:
-        wanted[job.model_key].update(job.digests(role))
+        if not job.method.learns_in_sessions:
+            wanted[job.embedding_key].update(job.digests(role))
     needed = {key: sorted(digests) for key, digests in wanted.items()}
     untrained = [job for job in models.values() if job.needs_training]
     failures = _train(untrained, needed, placement, cluster)
 
     single = replace(placement, workers=1, memory=0)
-    calls = {
-        key: embed_remotely(models[key], missing, single, cluster.link)
-        for key, digests in needed.items()
-        if key not in failures and (missing := unembedded(models[key], digests))
-    }
-    results = _gather(list(calls.values()), cluster, [single])
-    failures |= {key: result for key, result in zip(calls, results, strict=True) if result}
+    trained = [job for job in jobs if job.model_key not in failures]
+    embedders = {job.embedding_key: job for job in trained if job.embedding_key in needed}
+    task = _on_a_device(_embed, single)
+    calls = [
+        (job, task.remote(job, missing, single, cluster.link))
+        for key, job in embedders.items()
+        if (missing := unembedded(job, needed[key]))
+    ]
+    failures |= _failures(calls, cluster, single)
+    learners = [job for job in trained if job.method.learns_in_sessions]
+    failures |= _learn(learners, role, replace(single, memory=placement.memory), cluster)
 
     cramped = {key for key, failure in failures.items() if failure.kind == "memory"}
     if placement.shares_gpu and cramped:
@@ -112,6 +126,23 @@ def _compute(jobs: list[Job], role: Role, cluster: Cluster) -> Failures:
         others = {key: failure for key, failure in failures.items() if key not in cramped}
         return others | _compute(whole, role, cluster)
     return failures
+
+
+def _learn(jobs: list[Job], role: Role, placement: Placement, cluster: Cluster) -> Failures:
+    count = min(len(jobs), cluster.capacity.groups(placement))
+    with stores_with_devices(count, placement) as stores:
+        calls = [
+            (job, store.learn_sessions.remote(job, role, placement, cluster.link))
+            for job, store in zip(jobs, cycle(stores))
+        ]
+        return _failures(calls, cluster, placement, are_tasks=False)
+
+
+def _failures(
+    calls: list[tuple[Job, Any]], cluster: Cluster, placement: Placement, are_tasks: bool = True
+) -> Failures:
+    results = _gather([call for _, call in calls], cluster, [placement], are_tasks)
+    return {job.model_key: r for (job, _), r in zip(calls, results, strict=True) if r}
 
 
 def _train(jobs: list[Job], digests: Digests, placement: Placement, cluster: Cluster) -> Failures:
@@ -136,7 +167,9 @@ def _launch(jobs: list[Job], placement: Placement, link: Link, digests: Digests)
     return train_group(Launch(jobs, placement, link, digests))
 
 
-def _gather(calls: list[Any], cluster: Cluster, placements: list[Placement]) -> list[Any]:
+def _gather(
+    calls: list[Any], cluster: Cluster, placements: list[Placement], are_tasks: bool = True
+) -> list[Any]:
     """Each call's value or failure. Ends the calls if the command cannot go on."""
     pending = calls
     try:
@@ -145,7 +178,7 @@ def _gather(calls: list[Any], cluster: Cluster, placements: list[Placement]) -> 
             cluster.capacity.insist_on(placements)
     finally:
         for call in pending:  # frees the workers of a Ray that outlives this command
-            ray.cancel(call, force=bool(placements))
+            ray.cancel(call, force=are_tasks)
     results = [result_of(call) for call in calls]
     _check(result for result in results if isinstance(result, Failure))
     return results

@@ -2,6 +2,8 @@
 
 import uuid
 from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any, NamedTuple, Self, cast
 
 import ray
@@ -11,6 +13,8 @@ from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 from fscil_ray.data.split import Role
 from fscil_ray.distributed.link import Link
 from fscil_ray.experiment.job import Job
+from fscil_ray.experiment.learning import learn_sessions
+from fscil_ray.experiment.placement import Placement
 from fscil_ray.experiment.sessions import Outcome, run_sessions
 
 RESTARTS = 3
@@ -31,6 +35,21 @@ class StoreActor:
 
     def run_sessions(self, job: Job, role: Role, link: Link, keep_head: bool = False) -> Outcome:
         return run_sessions(link.adopt(job), role, keep_head)
+
+    def learn_sessions(self, job: Job, role: Role, placement: Placement, link: Link) -> None:
+        learn_sessions(link.adopt(job), role, placement.take_device(), link.board)
+
+
+@contextmanager
+def stores_with_devices(count: int, placement: Placement) -> Iterator[list[Any]]:
+    """For sessions that train the backbone. They give their devices back at the end."""
+    holding = cast(Any, StoreActor).options(num_cpus=placement.threads, num_gpus=placement.gpus)
+    actors = [holding.remote() for _ in range(count)]
+    try:
+        yield actors
+    finally:
+        for actor in actors:
+            ray.kill(actor)
 
 
 class Store(NamedTuple):

@@ -27,7 +27,7 @@ class Launch:
     jobs: list[Job]
     placement: Placement
     link: Link
-    digests: dict[str, list[str]]  # to embed, by model key
+    digests: dict[str, list[str]]  # to embed, by embedding key
     review: Review | None = None
 
 
@@ -86,7 +86,7 @@ def _train_on_worker(config: dict[str, Any]) -> Failures:
         try:
             train_base_model(job, worker, board, launch.review, alike)
             if worker.count == 1:  # spares a task its start, and no other worker has to wait
-                embed(job, launch.digests[job.model_key], worker.device, board)
+                embed(job, launch.digests.get(job.embedding_key, []), worker.device, board)
         except Exception as error:
             # A JobError is raised on every worker at once. After any other, its peers would hang.
             if worker.count > 1 and not isinstance(error, JobError):

@@ -15,13 +15,12 @@ from fscil_ray.distributed.cluster import Cluster
 from fscil_ray.distributed.failures import failure_of, result_of
 from fscil_ray.distributed.hub import ON_HEAD, named_actor
 from fscil_ray.distributed.link import Link
-from fscil_ray.distributed.pipeline import embed_remotely
+from fscil_ray.distributed.pipeline import use_device_remotely
 from fscil_ray.errors import Failure
 from fscil_ray.experiment.base_model import Review, train_base_model
-from fscil_ray.experiment.embeddings import embed
 from fscil_ray.experiment.job import Job
 from fscil_ray.experiment.placement import Placement
-from fscil_ray.experiment.sessions import Result
+from fscil_ray.experiment.sessions import Result, use_device
 from fscil_ray.search import pruning
 from fscil_ray.search.schedule import Schedule, Task
 from fscil_ray.training.worker import Worker
@@ -117,17 +116,17 @@ def _compute_here(job: Job, assignment: _Assignment) -> None:
     job, board = assignment.link.adopt(job), assignment.link.board
     device = assignment.placement.take_device()
     train_base_model(job, Worker(device), board, assignment.review, assignment.placement.models)
-    embed(job, job.digests("validation"), device, board)
+    use_device(job, "validation", device, board)
 
 
 def _compute_on_train(job: Job, assignment: _Assignment) -> Failure | None:
     from fscil_ray.distributed.train import Launch, train_group  # seconds that others need not pay
 
-    placement, link, digests = assignment.placement, assignment.link, job.digests("validation")
-    launch = Launch([job], placement, link, {job.model_key: digests}, assignment.review)
+    placement, link = assignment.placement, assignment.link
+    launch = Launch([job], placement, link, {}, assignment.review)
     if link.adopt(job).needs_training and (failures := train_group(launch)):
         return failures[job.model_key]
-    return result_of(embed_remotely(job, digests, placement, link))
+    return result_of(use_device_remotely(job, "validation", placement, link))
 
 
 class _Searcher(tune.search.Searcher):

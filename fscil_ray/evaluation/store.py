@@ -3,46 +3,47 @@
 import time
 from contextlib import suppress
 from copy import copy
-from dataclasses import replace
 from itertools import pairwise
 from pathlib import Path
 from typing import Self
 
 import numpy as np
 import torch
-from safetensors.torch import load, save
+from safetensors.torch import load
 from torch import Tensor
 
 from fscil_ray.files import atomic
 from fscil_ray.heads.prototypes import PrototypeHead
+from fscil_ray.tensors import tensor_bytes
 
-SEEN = "classes seen"
 SNAPSHOT_SECONDS = 1.0  # less work than this is redone, to the same numbers, sooner than saved
 
 
 class PrototypeStore:
-    """A class's scores never change once it is added, so each class is scored only once."""
+    """Where a class's scores never change once it is added, each class is scored only once."""
 
     def __init__(self, head: PrototypeHead, queries: Tensor, query_labels: np.ndarray) -> None:
         """`query_labels` ascend, so the queries of the classes seen so far are a prefix."""
-        self.head, self.queries, self.query_labels = head, head.prepare(queries), query_labels
+        self.head, self.queries, self.query_labels = head, queries, query_labels
         self.seen: list[int] = []  # the number of classes after each session
         self.snapshot: Path | None = None
         self._saved_at = time.monotonic()
-        self._predicted: list[np.ndarray] = []  # for all queries, after each scored session
+        self._predicted: list[np.ndarray] = []  # after each scored session
         self._best = np.full(len(queries), -np.inf, np.float32)
 
     def branch(self, snapshot: Path | None = None) -> Self:
-        """A store that goes on from this one's sessions or, after a crash, from its snapshot."""
+        """A store that goes on from this one's base session or, after a crash, its snapshot."""
         self.predictions()
         branch = copy(self)
-        branch.head, branch.seen = replace(self.head, state=dict(self.head.state)), list(self.seen)
+        branch.head, branch.seen = self.head.copy(), list(self.seen)
         branch._predicted = list(self._predicted)
         branch.snapshot, branch._saved_at = snapshot, time.monotonic()
         if snapshot:
             with suppress(FileNotFoundError):
-                branch.head.state = load(snapshot.read_bytes())
-                branch.seen = branch.head.state.pop(SEEN).tolist()
+                state = branch.head.state = load(snapshot.read_bytes())
+                branch.seen, branch._best = state.pop("seen").tolist(), state.pop("best").numpy()
+                sessions = range(len(branch.seen))
+                branch._predicted = [state.pop(f"predicted {n}").numpy() for n in sessions]
         return branch
 
     def add_session(self, session: int, embeddings: Tensor, labels: Tensor) -> None:
@@ -53,10 +54,13 @@ class PrototypeStore:
             return
         self.head.add_classes(embeddings, labels)
         self.seen.append(self.head.classes)
+        if session == 0:
+            self.queries = self.head.prepare(self.queries)
+        if not self.head.scores_stay:
+            queries = self.queries[: self.query_labels.searchsorted(self.head.classes)]
+            self._predicted.append(self.head.scores(queries).argmax(1).numpy())
         if self.snapshot and time.monotonic() - self._saved_at >= SNAPSHOT_SECONDS:
-            with atomic(self.snapshot) as draft:
-                draft.write_bytes(save(self.head.state | {SEEN: torch.tensor(self.seen)}))
-            self._saved_at = time.monotonic()
+            self._save(self.snapshot)
 
     def predictions(self) -> list[np.ndarray]:
         """After each session, the predicted class of each query whose own class has been seen."""
@@ -72,3 +76,11 @@ class PrototypeStore:
                 self._best = np.maximum(best, self._best)
         counts = self.query_labels.searchsorted(self.seen)
         return [classes[:count] for classes, count in zip(self._predicted, counts, strict=True)]
+
+    def _save(self, snapshot: Path) -> None:
+        self.predictions()
+        own = {f"predicted {n}": torch.tensor(p) for n, p in enumerate(self._predicted)}
+        own |= {"seen": torch.tensor(self.seen), "best": torch.tensor(self._best)}
+        with atomic(snapshot) as draft:
+            draft.write_bytes(tensor_bytes(self.head.state | own))
+        self._saved_at = time.monotonic()

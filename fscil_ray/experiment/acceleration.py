@@ -10,6 +10,7 @@ from fscil_ray.compiling import compiling, missing_compiler
 from fscil_ray.experiment.job import Job
 from fscil_ray.experiment.memory import footprint, shapes_key
 from fscil_ray.progress import ProgressBoard
+from fscil_ray.training.recipe import Recipe
 from fscil_ray.training.worker import Worker
 
 # Compiling fuses the passes over a step's activations, so it saves in proportion to their size.
@@ -60,10 +61,12 @@ def compiling_pays(job: Job, device: torch.device, models: int, cost_seconds: fl
     return models * activations * GPU_SECONDS_SAVED_PER_BYTE > cost_seconds
 
 
-def graphs_pay(job: Job, worker: Worker) -> bool:
-    """DDP's hooks do host work in each step, which a graph cannot hold."""
+def graphs_pay(job: Job, recipe: Recipe, worker: Worker) -> bool:
+    """DDP's hooks and AdamW do host work in each step, which a graph cannot hold."""
     alone = worker.device.type == "cuda" and worker.count == 1
-    return alone and job.cuda_graphs is not False and job.steps >= LEAST_GRAPH_STEPS
+    plain = recipe.optimiser == "sgd" and recipe.warm_up is None and recipe.companion is None
+    steps = recipe.epochs * recipe.steps_per_epoch(len(job.base_images.labels))
+    return alone and plain and job.cuda_graphs is not False and steps >= LEAST_GRAPH_STEPS
 
 
 def _batch_size(job: Job) -> int:

@@ -5,16 +5,24 @@ from collections.abc import Callable
 from functools import partial
 
 import torch
+from safetensors.torch import load_file
+from torch import Tensor
 
-from fscil_ray.backbones.backbone import Backbone, weights_as_bytes
+from fscil_ray.backbones.backbone import EXTRA, Backbone, to_unit_range
+from fscil_ray.compiling import not_compiling
+from fscil_ray.errors import Diverged, JobError
 from fscil_ray.experiment.acceleration import accelerated, graphs_pay
 from fscil_ray.experiment.job import Job
+from fscil_ray.heads.prototypes import class_means
 from fscil_ray.progress import SILENT, ProgressBoard
+from fscil_ray.tensors import tensor_bytes, under
 from fscil_ray.training.checkpoints import Checkpoint, History
-from fscil_ray.training.images import training_set
+from fscil_ray.training.images import TrainingSet, training_set
 from fscil_ray.training.loop import train
 from fscil_ray.training.objective import Task
 from fscil_ray.training.worker import Worker, derive_seed
+
+PROTOTYPE_BATCH = 32
 
 Review = Callable[[Job, Backbone, History], None]  # between epochs; raises Pruned to stop
 
@@ -30,48 +38,82 @@ def train_base_model(
 
     `models` is how many like it the group can expect to train.
     """
-    if not worker.follow_leader(job.needs_training) or job.recipe is None:
+    if not worker.follow_leader(job.needs_training):
         return
     torch.backends.cudnn.benchmark = True
-    recipe, base = job.recipe, job.base_images
-    labels = torch.tensor(base.labels, device=worker.device)
-    images = training_set(job.pack.open(job.cache), base.digests, labels)
-    task = Task(job.split.protocol.base_classes, len(labels), recipe.batch_size, job.steps)
-    backbone = _initial_backbone(job, worker.device)
-    objective = job.method.objective(backbone, task).to(worker.device)
-    checkpoint = Checkpoint(job.cache, f"checkpoints/{job.model_key}.pt")
-
+    labels = torch.tensor(job.base_images.labels, device=worker.device)
+    images = training_set(job.pack.open(job.cache), job.base_images.digests, labels)
+    backbone, history = initial_backbone(job, worker.device), History()
+    prototypes = partial(_prototypes, backbone, images)
+    stages = job.stages
+    checkpoints = [
+        Checkpoint(job.cache, f"checkpoints/{job.model_key}-{n}.pt", at_end=n + 1 < len(stages))
+        for n in range(len(stages))
+    ]
     with accelerated(job, worker, board, models):
-        history = train(
-            objective,
-            images,
-            recipe,
-            job.seed,
-            worker,
-            checkpoint,
-            board,
-            label=f"Training {job.label}",
-            review=review and partial(review, job, backbone),
-            graphed=graphs_pay(job, worker),
-        )
+        for number, (stage, checkpoint) in enumerate(zip(stages, checkpoints, strict=True)):
+            seed = derive_seed("stage", job.seed, number) if number else job.seed
+            if number:
+                torch.manual_seed(seed)
+                worker.adopt_leaders(backbone.buffers())
+            task = Task(job.split.protocol.base_classes, len(labels), stage.recipe, prototypes)
+            try:
+                history += train(
+                    stage.objective(backbone, task).to(worker.device),
+                    images,
+                    stage.recipe,
+                    seed,
+                    worker,
+                    checkpoint,
+                    board,
+                    label=f"Training {job.label}" + f", stage {number + 1}" * (len(stages) > 1),
+                    review=partial(review, job, backbone) if review and not number else None,
+                    graphed=graphs_pay(job, stage.recipe, worker),
+                )
+            except Diverged as error:
+                lower = min(stages[0].recipe.lr / 10, 0.01)
+                advice = f"of the base session; try --set train.lr={lower:g}"
+                raise JobError(f"{error} {advice}") from error
     if worker.leads:
-        weights = weights_as_bytes(backbone.network, history=json.dumps(history))
+        weights = tensor_bytes(backbone.weights(), history=json.dumps(history))
         job.cache.write(job.model_name, weights)
-        job.cache.remove(checkpoint.name)
+        for checkpoint in checkpoints:
+            job.cache.remove(checkpoint.name)
 
 
 def load_base_model(job: Job, device: torch.device) -> Backbone:
-    if job.recipe is None:
-        return _initial_backbone(job, device).eval()
-    return job.backbone.build(job.cache.fetch(job.model_name), device, job.precision).eval()
+    backbone = initial_backbone(job, device)
+    if job.recipe:
+        backbone.load_weights(load_file(job.cache.fetch(job.model_name)))
+    return backbone.eval()
+
+
+def trained_extra(job: Job) -> dict[str, Tensor]:
+    """What a head may inherit, without building the network."""
+    if not (job.recipe and job.method.make_head({}).inherits):
+        return {}
+    return under(EXTRA, load_file(job.cache.fetch(job.model_name)))
 
 
 def training_history(job: Job) -> History:
     return [] if job.recipe is None else json.loads(job.cache.facts(job.model_name)["history"])
 
 
-def _initial_backbone(job: Job, device: torch.device) -> Backbone:
+def initial_backbone(job: Job, device: torch.device) -> Backbone:
     """Also seeds the layers that the objective adds next."""
     weights = job.cache.fetch(job.backbone.weights) if job.backbone.weights else None
     torch.manual_seed(derive_seed("initialisation", job.seed))
-    return job.backbone.build(weights, device, job.precision)
+    backbone = job.backbone.build(weights, device, job.precision)
+    job.method.equip(backbone, job.split.protocol.base_classes)
+    return backbone.to(device)
+
+
+@torch.no_grad()
+@not_compiling()
+def _prototypes(backbone: Backbone, images: TrainingSet) -> Tensor:
+    count = len(images.labels)
+    padded = torch.arange(count + -count % PROTOTYPE_BATCH, device=images.labels.device) % count
+    with backbone.evaluating():
+        batches = images.pixels(padded.view(-1, PROTOTYPE_BATCH))
+        features = torch.cat([backbone(to_unit_range(pixels)) for pixels in batches])
+    return class_means(features[:count], images.labels)

@@ -12,13 +12,14 @@ from torch import Tensor
 from fscil_ray.backbones.backbone import Backbone, to_unit_range
 from fscil_ray.cache.keys import key_of
 from fscil_ray.compiling import not_compiling
-from fscil_ray.data.split import Role
 from fscil_ray.errors import JobError
 from fscil_ray.experiment.base_model import load_base_model, training_history
 from fscil_ray.experiment.job import Job
+from fscil_ray.methods.method import Method
 from fscil_ray.progress import SILENT, Advance, ProgressBoard
+from fscil_ray.views.symmetries import view_count
 
-SHARD_IMAGES = 4096
+SHARD_IMAGES, SHARD_BATCHES = 4096, 256  # what a crash can cost
 BATCH_PIXELS = {"cpu": 2**18, "cuda": 2**23}
 
 
@@ -30,11 +31,6 @@ class Embeddings:
 
     def of(self, digests: list[str]) -> Tensor:
         return self.values[[self.rows[digest] for digest in digests]]
-
-
-def needs_device(job: Job, role: Role) -> bool:
-    """Whether anything is left to train or embed."""
-    return job.needs_training or bool(unembedded(job, job.digests(role)))
 
 
 def unembedded(job: Job, digests: list[str]) -> list[str]:
@@ -50,11 +46,26 @@ def embed(
         return
     backbone, folder = load_base_model(job, device), _folder(job)
     with board.task(f"Embedding for {job.label}", len(missing)) as advance:
-        for chunk in _chunks(missing, SHARD_IMAGES):
+        for chunk in _chunks(
+            missing, min(SHARD_IMAGES, SHARD_BATCHES * batch_size(job.method, backbone))
+        ):
             shard = compute_embeddings(job, backbone, chunk, advance)
             facts = {"digests": " ".join(chunk), "seconds": str(shard.seconds)}
             content = save({"embeddings": shard.values}, facts)
             job.cache.write(f"{folder}/{key_of(chunk)}.safetensors", content)
+
+
+def batch_size(method: Method, backbone: Backbone) -> int:
+    views = max(4, BATCH_PIXELS[backbone.mean.device.type] // backbone.spec.image_size**2)
+    return max(1, views // view_count(method.view_set))
+
+
+def seconds_to_embed(job: Job, digests: list[str]) -> float:
+    """An estimate for an untrained model on this process's CPU threads, from two batches."""
+    with torch.random.fork_rng(devices=[]):
+        backbone = load_base_model(job, torch.device("cpu"))
+    sample = digests[: 2 * batch_size(job.method, backbone)]
+    return compute_embeddings(job, backbone, sample).seconds / len(sample) * len(digests)
 
 
 @torch.no_grad()
@@ -64,7 +75,7 @@ def compute_embeddings(
 ) -> Embeddings:
     read, device = job.pack.open(job.cache), backbone.mean.device
     batches, paces = [], []
-    for batch in _chunks(digests, max(4, BATCH_PIXELS[device.type] // job.pack.size**2)):
+    for batch in _chunks(digests, batch_size(job.method, backbone)):
         started = time.perf_counter()
         pixels = torch.from_numpy(read(batch)).to(device)
         batches.append(job.method.embed(backbone, to_unit_range(pixels)).cpu())
@@ -77,8 +88,8 @@ def compute_embeddings(
     return Embeddings(values, rows, statistics.median_low(paces) * len(digests))
 
 
-def load_embeddings(job: Job, role: Role) -> Embeddings:
-    needed = set(job.digests(role))
+def load_embeddings(job: Job, wanted: list[str]) -> Embeddings:
+    needed = set(wanted)
     parts, found, seconds = [], [], 0.0
     for name, digests, shard_seconds in _shards(job):
         if rows := [row for row, digest in enumerate(digests) if digest in needed]:
@@ -90,7 +101,7 @@ def load_embeddings(job: Job, role: Role) -> Embeddings:
 
 def _folder(job: Job) -> str:
     # The weights' own identity: a model that was deleted and trained again may differ slightly.
-    return f"embeddings/{job.model_key}-{key_of(training_history(job))[:12]}"
+    return f"embeddings/{job.model_key}-{key_of(job.embedding_key, training_history(job))[:12]}"
 
 
 def _shards(job: Job) -> Iterator[tuple[str, list[str], float]]:

@@ -9,8 +9,10 @@ from fscil_ray.cache.keys import key_of
 from fscil_ray.config.schema import Device, Precision
 from fscil_ray.data.pack import Pack
 from fscil_ray.data.split import LabelledImages, Role, Split
+from fscil_ray.methods.continual import Continual
 from fscil_ray.methods.method import Method
-from fscil_ray.training.objective import Recipe
+from fscil_ray.training.objective import Stage
+from fscil_ray.training.recipe import Recipe
 
 
 @dataclass(frozen=True)
@@ -34,6 +36,13 @@ class Job:
         return self.split.seed
 
     @property
+    def title(self) -> str:
+        """The method's name, with any part that is not its own."""
+        method = self.method
+        borrows = method.head != type(method).model_fields["head"].default
+        return method.name + " with the calibrated head" * borrows
+
+    @property
     def label(self) -> str:
         return f"{self.method.name}, seed {self.seed}"
 
@@ -42,13 +51,20 @@ class Job:
         return self.split.support(0)
 
     @property
+    def stages(self) -> list[Stage]:
+        return self.method.stages(self.recipe) if self.recipe else []
+
+    @property
     def steps(self) -> int:
+        """Of the first stage."""
         recipe, images = self.recipe, len(self.base_images.labels)
         return recipe.epochs * recipe.steps_per_epoch(images) if recipe else 0
 
     def supports(self, draw: int) -> list[LabelledImages]:
-        later = range(1, len(self.split.protocol.sessions))
-        return [self.base_images, *(self.split.support(session, draw) for session in later)]
+        split, later = self.split, range(1, len(self.split.protocol.sessions))
+        if isinstance(self.method, Continual) and self.method.takes_all_images:
+            return [self.base_images, *map(split.all_images, later)]
+        return [self.base_images, *(split.support(session, draw) for session in later)]
 
     def digests(self, role: Role) -> list[str]:
         """Each image that the sessions need, once, in an order that ignores the queries' labels."""
@@ -58,10 +74,14 @@ class Job:
 
     @cached_property
     def model_key(self) -> str:
-        """Covers all that the base model and its embeddings depend on, and nothing else."""
+        """Covers all that the base model depends on, and nothing else."""
         method = self.method
-        settings = method.model_dump(exclude=method.head_settings)
-        inputs = [method.name, method.version, settings, self.backbone.identity]
+        inputs: list[object] = [
+            method.name,
+            method.version,
+            method.model_settings,
+            self.backbone.identity,
+        ]
         inputs += [self.pack.recipe, self.precision]
         if self.recipe or not self.backbone.weights:
             inputs.append(self.seed)
@@ -70,6 +90,10 @@ class Job:
             images = self.base_images
             inputs += [asdict(self.recipe), self.workers, images.digests, images.labels]
         return key_of(*inputs)
+
+    @property
+    def embedding_key(self) -> str:
+        return key_of(self.model_key, self.method.view_set, self.method.head)
 
     @property
     def model_name(self) -> str:

@@ -7,9 +7,7 @@ from torch import Tensor
 
 from fscil_ray.cache.keys import key_of
 from fscil_ray.experiment.job import Job
-from fscil_ray.training.objective import Batch, Task
-
-PROBE_IMAGES = 2
+from fscil_ray.training.objective import Batch, Stage, Task
 
 
 @dataclass(frozen=True)
@@ -24,26 +22,31 @@ _known: dict[str, Footprint] = {}
 
 
 def shapes_key(job: Job) -> str:
-    """Equal for jobs whose steps pass tensors of the same shapes, but for the batch's size."""
+    """Equal for jobs whose steps pass tensors of the same shapes."""
     # Numbers that are not whole, such as a loss's weight, change no shape unless they are zero.
-    settings = job.method.model_dump(exclude=job.method.head_settings)
+    settings = job.method.model_settings
     shaping = {k: bool(v) if isinstance(v, float) else v for k, v in settings.items()}
-    return key_of(job.method.name, shaping, job.backbone.name, job.pack.size)
+    batches = [stage.recipe.batch_size for stage in job.stages]
+    return key_of(job.method.name, shaping, job.backbone.name, job.pack.size, batches)
 
 
 def footprint(job: Job) -> Footprint:
+    """Of the largest stage, for each image of the first stage's batch."""
     if job.recipe is None:
         return Footprint()
     if (key := shapes_key(job)) not in _known:
-        _known[key] = _probe(job)
+        with torch.random.fork_rng(devices=[]):
+            weights, kept = zip(*(_probe(job, stage) for stage in job.stages), strict=True)
+        _known[key] = Footprint(max(weights), max(kept) // job.recipe.batch_size)
     return _known[key]
 
 
-def _probe(job: Job) -> Footprint:
-    with torch.random.fork_rng(devices=[]):
-        backbone = job.backbone.build(None, torch.device("cpu"))
-        task = Task(2, PROBE_IMAGES, PROBE_IMAGES, 1)
-        objective = job.method.objective(backbone, task).to("meta")
+def _probe(job: Job, stage: Stage) -> tuple[int, int]:
+    classes, recipe = job.split.protocol.base_classes, stage.recipe
+    backbone = job.backbone.build(None, torch.device("cpu"))
+    job.method.equip(backbone, classes)
+    task = Task(classes, recipe.batch_size, recipe, lambda: torch.ones(classes, job.backbone.width))
+    objective = stage.objective(backbone, task).to("meta")
     weights = {parameter.shape for parameter in objective.parameters()}
     kept = {}  # by storage, so that a tensor saved twice counts once
 
@@ -52,11 +55,15 @@ def _probe(job: Job) -> Footprint:
             kept[tensor.untyped_storage()._cdata] = tensor.untyped_storage()
         return tensor.detach()
 
-    images = torch.zeros(PROBE_IMAGES, 3, job.pack.size, job.pack.size, device="meta")
-    labels = torch.arange(PROBE_IMAGES, device="meta")
+    def batch(size: int, companion: Batch | None = None) -> Batch:
+        images = torch.zeros(size, 3, job.pack.size, job.pack.size, device="meta")
+        labels = torch.arange(size, device="meta")
+        return Batch(images, labels, slice(None), size, torch.Generator(), companion)
+
     with torch.autograd.graph.saved_tensors_hooks(keep, lambda tensor: tensor):
-        objective(Batch(images, labels, slice(None), PROBE_IMAGES, torch.Generator()))
-    return Footprint(
+        companion = batch(recipe.companion.size) if recipe.companion else None
+        objective(batch(recipe.batch_size, companion))
+    return (
         sum(parameter.nbytes for parameter in objective.parameters()),
-        sum(storage.nbytes() for storage in kept.values()) // PROBE_IMAGES,
+        sum(storage.nbytes() for storage in kept.values()),
     )

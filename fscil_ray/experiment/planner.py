@@ -1,5 +1,6 @@
 """Turns a config into jobs. Every mistake in the input is found here, before Ray starts."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -8,20 +9,21 @@ from fscil_ray.backbones.backbone import BackboneSpec
 from fscil_ray.backbones.resolve import check_crop_size, resolve_backbone
 from fscil_ray.cache.folder import Cache
 from fscil_ray.cache.keys import key_of
-from fscil_ray.config.schema import Config
+from fscil_ray.config.schema import Config, Resize
 from fscil_ray.data.catalog import Catalog
 from fscil_ray.data.division import Division
 from fscil_ray.data.pack import Pack, build_pack
 from fscil_ray.data.protocol import Protocol
 from fscil_ray.data.split import Split
 from fscil_ray.errors import UserError
+from fscil_ray.experiment.defaults import for_method
 from fscil_ray.experiment.job import Job
-from fscil_ray.methods import build_methods
+from fscil_ray.methods import build_method, build_methods
 from fscil_ray.methods.method import Circumstances, Method
 from fscil_ray.progress import SILENT, ProgressBoard
-from fscil_ray.training.objective import Recipe
+from fscil_ray.training.recipe import Recipe
 
-FROM_SCRATCH_LR = 0.1
+FROM_SCRATCH_LR = {"sgd": 0.1, "adamw": 1e-3}
 GREY_SPREAD = 2  # levels between channels; JPEG leaves about that much in a grey picture
 GREY_SAMPLE = 200
 
@@ -40,49 +42,61 @@ class Planner:
     _grey: dict[str, bool] = field(default_factory=dict)
 
     def jobs(self, config: Config, protocol: Protocol, division: Division) -> list[Job]:
-        methods = build_methods(config.method)
-        backbone = self._backbone(config)
-        pack = self._pack(config, protocol)
-        grey = self._mostly_grey(pack, division, protocol)
         splits = [Split(protocol, division, seed) for seed in range(config.seeds)]
-        jobs = []
-        for method in methods:
-            method = method.adapted(Circumstances(config.image_size, grey, protocol.replay))
-            self._check_crops(backbone, method)
-            for split in splits:
-                recipe = _recipe(method, config, backbone, images=len(split.support(0).labels))
-                jobs.append(
-                    Job(
-                        method,
-                        backbone,
-                        recipe,
-                        split,
-                        config.draws,
-                        config.workers,
-                        config.device,
-                        config.share_gpus is not False,
-                        config.precision,
-                        config.compile,
-                        config.cuda_graphs,
-                        pack,
-                        self.cache,
-                    )
-                )
-        return jobs
+        return [
+            job
+            for method in build_methods(config.method)
+            for job in self._seeds(for_method(config, method), method, splits)
+        ]
+
+    def _seeds(self, config: Config, method: Method, splits: list[Split]) -> Iterator[Job]:
+        assert config.backbone and config.image_size and config.draws
+        protocol, size = splits[0].protocol, config.image_size
+        backbone = self.backbone(config.backbone, config.pretrained, size)
+        pack = self.pack(size, protocol.resize)
+        circumstances = Circumstances(
+            size,
+            self._mostly_grey(pack, splits[0].division, protocol),
+            protocol.replay,
+            bool(backbone.weights),
+            protocol.base_classes,
+            protocol.base_samples,
+            len(protocol.classes) - protocol.base_classes,
+            protocol.ways,
+            protocol.shots,
+        )
+        method = build_method(method.name, config.method).adapted(circumstances)
+        self._check_crops(backbone, method)
+        for split in splits:
+            yield Job(
+                method,
+                backbone,
+                _recipe(method, config, backbone, images=len(split.support(0).labels)),
+                split,
+                config.draws,
+                config.workers,
+                config.device,
+                config.share_gpus is not False,
+                config.precision,
+                config.compile,
+                config.cuda_graphs,
+                pack,
+                self.cache,
+            )
 
     @property
     def weights_digests(self) -> list[str]:
         """Of every weights file that a job planned so far starts from."""
         return sorted({s.weights_digest for s in self._backbones.values() if s.weights_digest})
 
-    def _backbone(self, config: Config) -> BackboneSpec:
-        key = (config.backbone, config.pretrained, config.image_size)
+    def backbone(self, name: str, pretrained: bool | str | None, size: int) -> BackboneSpec:
+        key = (name, pretrained, size)
         if key not in self._backbones:
             self._backbones[key] = resolve_backbone(*key, self.cache)
         return self._backbones[key]
 
-    def _pack(self, config: Config, protocol: Protocol) -> Pack:
-        key = (config.image_size, protocol.resize)
+    def pack(self, size: int, resize: Resize) -> Pack:
+        key = (size, resize)
         if key not in self._packs:
             self._packs[key] = build_pack(self.catalog, *key, self.cache, self.board, self.cores)
         return self._packs[key]
@@ -106,9 +120,12 @@ class Planner:
 
 
 def _recipe(method: Method, config: Config, backbone: BackboneSpec, images: int) -> Recipe | None:
-    if method.recipe is None:
+    if (recipe := method.base_recipe()) is None:
         return None
-    recipe = method.recipe if backbone.weights else replace(method.recipe, lr=FROM_SCRATCH_LR)
+    if not backbone.weights:
+        recipe = replace(recipe, lr=FROM_SCRATCH_LR[config.train.optimiser or recipe.optimiser])
+    if config.train.decay_at is not None:
+        recipe = replace(recipe, decay=0.1, warm_up=None)
     recipe = replace(recipe, **config.train.model_dump(exclude_none=True))
     batch_size = min(recipe.batch_size, images)
     if batch_size < 2 * config.workers:

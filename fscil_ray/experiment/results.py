@@ -1,22 +1,16 @@
-"""Writes finished jobs as a run's tables and its saved model."""
+"""Writes finished jobs as a run's tables."""
 
 from collections.abc import Iterator
 from typing import Any
 
 import pyarrow as pa
-import torch
-from safetensors.numpy import save
 
-from fscil_ray.backbones.backbone import weights_as_bytes
-from fscil_ray.data.images import READER_VERSION
 from fscil_ray.data.split import LabelledImages, Split
 from fscil_ray.evaluation.metrics import overall_metrics
-from fscil_ray.experiment.base_model import load_base_model, training_history
+from fscil_ray.experiment.base_model import training_history
 from fscil_ray.experiment.job import Job
 from fscil_ray.experiment.sessions import Outcome
-from fscil_ray.files import atomic, write_json
 from fscil_ray.locations import Location
-from fscil_ray.outputs.folder import FORMAT_VERSIONS
 from fscil_ray.outputs.run_folder import IMAGE, SCHEMAS
 from fscil_ray.outputs.tables import TEXT, WHOLE, with_constants, write_parts, write_rows
 
@@ -61,33 +55,6 @@ def split_tables(split: Split, draws: int) -> Iterator[pa.Table]:
     for draw in range(draws):
         shots = table(*(("train", split.support(s, draw)) for s in range(1, len(sessions))))
         yield with_constants(pa.concat_tables([shared, shots]), {"seed": split.seed, "draw": draw})
-
-
-def write_model(folder: Location, job: Job, outcome: Outcome) -> None:
-    """The backbone, draw 0's head, and the facts needed to use them elsewhere."""
-    backbone = job.backbone
-    with atomic(folder) as draft, torch.random.fork_rng(devices=[]):
-        write_json(
-            draft / "model.json",
-            {
-                "format_version": FORMAT_VERSIONS["model"],
-                "classes": job.split.protocol.classes,
-                "base_classes": job.split.protocol.base_classes,
-                "method": {"name": job.method.name, "version": job.method.version}
-                | job.method.model_dump(),
-                "backbone": {"name": backbone.name, "options": backbone.options},
-                "images": {
-                    "reader_version": READER_VERSION,
-                    "size": job.pack.size,
-                    "resize": job.pack.resize,
-                    "mean": backbone.mean,
-                    "std": backbone.std,
-                },
-            },
-        )
-        network = load_base_model(job, torch.device("cpu")).network
-        (draft / "backbone.safetensors").write_bytes(weights_as_bytes(network))
-        (draft / "head.safetensors").write_bytes(save(outcome.first_head))
 
 
 def _draw(job: Job, draw: int) -> dict[str, Any]:

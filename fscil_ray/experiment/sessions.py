@@ -1,6 +1,7 @@
 """Takes a job's head through the sessions of each draw."""
 
 import time
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -11,9 +12,12 @@ from fscil_ray.data.split import LabelledImages, Role
 from fscil_ray.errors import Failure
 from fscil_ray.evaluation.metrics import Metrics, session_metrics
 from fscil_ray.evaluation.store import PrototypeStore
-from fscil_ray.experiment.base_model import training_history
-from fscil_ray.experiment.embeddings import Embeddings, load_embeddings
+from fscil_ray.experiment.base_model import trained_extra, training_history
+from fscil_ray.experiment.embeddings import Embeddings, embed, load_embeddings, unembedded
 from fscil_ray.experiment.job import Job
+from fscil_ray.experiment.learning import learn_sessions, recall, unlearned_draws
+from fscil_ray.heads.prototypes import State
+from fscil_ray.progress import SILENT, ProgressBoard
 from fscil_ray.training.checkpoints import History
 
 
@@ -30,43 +34,87 @@ class Outcome:
 
 
 Result = Outcome | Failure
+Draw = tuple[list[np.ndarray], State]  # the predictions after each session, and the final head
+
+
+def needs_device(job: Job, role: Role) -> bool:
+    """Whether anything is left to train or embed."""
+    if job.needs_training:
+        return True
+    if job.method.learns_in_sessions:
+        return bool(unlearned_draws(job, role))
+    return bool(unembedded(job, job.digests(role)))
+
+
+def use_device(job: Job, role: Role, device: torch.device, board: ProgressBoard = SILENT) -> None:
+    """All that comes after the base training and needs the backbone."""
+    if job.method.learns_in_sessions:
+        learn_sessions(job, role, device, board)
+    else:
+        embed(job, job.digests(role), device, board)
 
 
 def run_sessions(job: Job, role: Role, keep_head: bool = False) -> Outcome:
-    """On cached embeddings. After a crash, the unfinished draw goes on from its snapshot."""
-    outcome = score(job, role, load_embeddings(job, role), training_history(job), snapshots=True)
+    """From the cache. After a crash, the unfinished draw goes on from its snapshot."""
+    history = training_history(job)
+    if job.method.learns_in_sessions:
+        learned = [recall(job, role, draw)[0] for draw in range(job.draws)]
+        draws = (([p.numpy() for p in draw.predicted], draw.head) for draw in learned)
+        seconds = sum(draw.seconds for draw in learned)
+        outcome = _outcome(job, role, draws, history, seconds, learned[0].inference_ms)
+    else:
+        embeddings = load_embeddings(job, job.digests(role))
+        outcome = score(job, role, embeddings, history, trained_extra(job), snapshots=True)
     return outcome if keep_head else replace(outcome, first_head={})
 
 
 def score(
-    job: Job, role: Role, embeddings: Embeddings, history: History, snapshots: bool = False
+    job: Job,
+    role: Role,
+    embeddings: Embeddings,
+    history: History,
+    extra: State,
+    snapshots: bool = False,
 ) -> Outcome:
-    started = time.perf_counter()
     queries = job.split.queries(role)
-    labels, base_classes = np.array(queries.labels), job.split.protocol.base_classes
-    shared = key_of(history, job.method.model_dump(), job.base_images.digests)
+    shared = key_of(history, job.method.model_dump(), job.base_images.digests, queries.digests)
 
     def teach(store: PrototypeStore, session: int, images: LabelledImages) -> None:
         store.add_session(session, embeddings.of(images.digests), torch.tensor(images.labels))
 
-    base = PrototypeStore(job.method.head(), embeddings.of(queries.digests), labels)
-    teach(base, 0, job.base_images)
-    metrics, last_predicted, first_head = [], [], {}
-    for draw in range(job.draws):
-        shots = job.supports(draw)[1:]
-        key = key_of(shared, [(images.digests, images.labels) for images in shots])
-        snapshot = job.cache.root / "snapshots" / f"{job.model_key}-{key}.safetensors"
-        store = base.branch(snapshot if snapshots else None)
-        for session, images in enumerate(shots, 1):
-            teach(store, session, images)
-        predicted = store.predictions()
-        snapshot.unlink(missing_ok=True)
+    def draws() -> Iterator[Draw]:
+        head = job.method.make_head(extra)
+        base = PrototypeStore(head, embeddings.of(queries.digests), np.array(queries.labels))
+        teach(base, 0, job.base_images)
+        for draw in range(job.draws):
+            shots = job.supports(draw)[1:]
+            key = key_of(shared, [(images.digests, images.labels) for images in shots])
+            snapshot = job.cache.root / "snapshots" / f"{job.model_key}-{key}.safetensors"
+            store = base.branch(snapshot if snapshots else None)
+            for session, images in enumerate(shots, 1):
+                teach(store, session, images)
+            yield store.predictions(), store.head.state
+            snapshot.unlink(missing_ok=True)
+
+    inference_ms = 1000 * embeddings.seconds / len(embeddings.values)
+    return _outcome(job, role, draws(), history, embeddings.seconds, inference_ms)
+
+
+def _outcome(
+    job: Job,
+    role: Role,
+    draws: Iterable[Draw],
+    history: History,
+    device_seconds: float,
+    inference_ms: float,
+) -> Outcome:
+    started = time.perf_counter()
+    labels, base_classes = np.array(job.split.queries(role).labels), job.split.protocol.base_classes
+    metrics, last_predicted, first_head = [], [], dict[str, np.ndarray]()
+    for predicted, head in draws:
         metrics.append([session_metrics(labels[: len(p)], p, base_classes) for p in predicted])
         last_predicted.append(predicted[-1].astype(np.int32))
-        if draw == 0:
-            first_head = {name: tensor.numpy() for name, tensor in store.head.state.items()}
-
+        first_head = first_head or {name: tensor.numpy() for name, tensor in head.items()}
     training = sum(epoch["seconds"] for epoch in history)
-    seconds = training + embeddings.seconds + time.perf_counter() - started
-    inference_ms = 1000 * embeddings.seconds / len(embeddings.values)
+    seconds = training + device_seconds + time.perf_counter() - started
     return Outcome(metrics, np.stack(last_predicted), first_head, seconds, training, inference_ms)

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import normalize
 
-from fscil_ray.heads.prototypes import PrototypeHead
+from fscil_ray.heads.prototypes import PrototypeHead, State
 from fscil_ray.views.transform_sets import virtual_labels
 
 
@@ -17,19 +17,21 @@ class BankHead(PrototypeHead):
     bank_size: int
     scale: float
 
-    def add_classes(self, embeddings: Tensor, labels: Tensor) -> None:
-        if not self.classes:
-            # Images arrive class by class, so even spacing keeps the classes balanced.
-            count = min(len(embeddings), max(1, self.bank_size // embeddings.shape[1]))
-            kept = torch.arange(count, device=embeddings.device) * len(embeddings) // count
-            self.state["bank"] = normalize(embeddings[kept], dim=-1).flatten(0, 1)
-        super().add_classes(embeddings, labels)
+    def learn(self, embeddings: Tensor, labels: Tensor) -> State:
+        new = super().learn(embeddings, labels)
+        if self.classes:
+            return new | {"prototypes": self._refined(new["prototypes"], embeddings, labels)}
+        # Images arrive class by class, so even spacing keeps the classes balanced.
+        count = min(len(embeddings), max(1, self.bank_size // embeddings.shape[1]))
+        kept = torch.arange(count, device=embeddings.device) * len(embeddings) // count
+        self.state["bank"] = normalize(embeddings[kept], dim=-1).flatten(0, 1)
+        return new
 
     @torch.enable_grad()
-    def refine(self, new: Tensor, embeddings: Tensor, labels: Tensor) -> Tensor:
+    def _refined(self, new: Tensor, embeddings: Tensor, labels: Tensor) -> Tensor:
         """Descends CE(support) + CE(bank) over all seen virtual classes, on the new rows only."""
         support, bank = normalize(embeddings, dim=-1).flatten(0, 1), self.state["bank"]
-        targets = virtual_labels(labels - self.classes, new.shape[1]).view(-1, 1)
+        targets = virtual_labels(labels, new.shape[1]).view(-1, 1)
         features = torch.cat([support, bank]).mul_(self.scale)
         # The old rows are fixed, so their part of each softmax's denominator is computed once. A
         # bank feature's own logit is fixed too, which is why the bank needs no labels.

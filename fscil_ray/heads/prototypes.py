@@ -1,10 +1,14 @@
-"""One prototype for each class and transform, scored by cosine."""
+"""One prototype for each class and transform, scored by cosine. Every other head builds on it."""
 
-from dataclasses import dataclass, field
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import ClassVar, Self
 
 import torch
 from torch import Tensor
 from torch.nn.functional import normalize
+
+State = dict[str, Tensor]
 
 
 @dataclass
@@ -15,31 +19,74 @@ class PrototypeHead:
     shallow copy of it is a snapshot.
     """
 
-    state: dict[str, Tensor] = field(default_factory=dict)
+    per_class: ClassVar[tuple[str, ...]] = ("prototypes", "sums", "counts")  # a row for each class
+    inherits: ClassVar[tuple[str, ...]] = ()  # prefixes of the trained weights that it starts with
+    scores_stay: ClassVar[bool] = True  # whether a class's scores outlast the coming of others
+    averages: ClassVar[bool] = True  # whether a class can take in further images
+
+    state: State = field(default_factory=dict)
 
     @property
     def classes(self) -> int:
         return len(self.state.get("prototypes", ()))
+
+    def starting_from(self, trained: Mapping[str, Tensor]) -> Self:
+        kept = {
+            k: v.detach().cpu().clone() for k, v in trained.items() if k.startswith(self.inherits)
+        }
+        return replace(self, state=kept)
+
+    def copy(self) -> Self:
+        return replace(self, state=dict(self.state))
 
     def add_classes(self, embeddings: Tensor, labels: Tensor) -> None:
         """`labels` must continue the numbering of the known classes, without a gap."""
         numbers = labels.unique()
         if numbers.tolist() != list(range(self.classes, self.classes + len(numbers))):
             raise ValueError(f"The next class is {self.classes}, but got {numbers.tolist()}.")
-        sums = embeddings.new_zeros(len(numbers), *embeddings.shape[1:])
-        new = normalize(sums.index_add_(0, labels - self.classes, embeddings), dim=-1)
-        if self.classes:
-            new = torch.cat([self.state["prototypes"], self.refine(new, embeddings, labels)])
-        self.state["prototypes"] = new
+        known = self.classes
+        for name, rows in self.learn(embeddings, labels - known).items():
+            self.state[name] = torch.cat([self.state[name], rows]) if known else rows
 
-    def refine(self, new: Tensor, embeddings: Tensor, labels: Tensor) -> Tensor:
-        """A subclass may adjust a later session's unit prototypes before they are stored."""
-        return new
+    def learn(self, embeddings: Tensor, labels: Tensor) -> State:
+        """The new classes' rows of each `per_class` tensor. Here `labels` count from 0."""
+        sums, counts = class_sums(self.project(embeddings), labels), labels.bincount()
+        return {"sums": sums, "counts": counts, "prototypes": self.prototypes_of(sums, counts)}
+
+    def extend_class(self, number: int, embeddings: Tensor) -> None:
+        """Further images of a known class."""
+        sums = self.state["sums"][[number]] + self.project(embeddings).sum(0)
+        counts = self.state["counts"][[number]] + len(embeddings)
+        rows = {"sums": sums, "counts": counts, "prototypes": self.prototypes_of(sums, counts)}
+        for name, row in rows.items():
+            self.state[name] = self.state[name].index_copy(0, torch.tensor([number]), row)
+
+    def keep_classes(self, numbers: Sequence[int]) -> None:
+        self.state |= {name: self.state[name][list(numbers)] for name in self.per_class}
+
+    def project(self, embeddings: Tensor) -> Tensor:
+        """Into the space in which images are averaged and compared."""
+        return embeddings
+
+    def prototypes_of(self, sums: Tensor, counts: Tensor) -> Tensor:
+        return normalize(sums, dim=-1)
 
     def prepare(self, embeddings: Tensor) -> Tensor:
-        """The part of scoring that depends on no class."""
-        return normalize(embeddings, dim=-1).flatten(1) / embeddings.shape[1]
+        """The part of scoring that no session after the base session changes."""
+        return normalize(self.project(embeddings), dim=-1).flatten(1) / embeddings.shape[1]
 
     def scores(self, prepared: Tensor, first_class: int = 0) -> Tensor:
         """(images, classes): the cosine to each class, averaged over the transforms."""
         return (self.state["prototypes"][first_class:].flatten(1) @ prepared.T).T
+
+    def __call__(self, embeddings: Tensor) -> Tensor:
+        return self.scores(self.prepare(embeddings))
+
+
+def class_sums(values: Tensor, labels: Tensor) -> Tensor:
+    sums = values.new_zeros(int(labels.max()) + 1, *values.shape[1:])
+    return sums.index_add(0, labels, values)
+
+
+def class_means(values: Tensor, labels: Tensor) -> Tensor:
+    return (class_sums(values, labels).movedim(0, -1) / labels.bincount()).movedim(-1, 0)

@@ -4,13 +4,16 @@ from fscil_ray.config.schema import Config, MethodSettings, keys_of, unknown_key
 from fscil_ray.config.sources import SECTIONS, Settings, build_config
 from fscil_ray.errors import UserError
 from fscil_ray.messages import did_you_mean
+from fscil_ray.methods.calibrated import Calibrated
 from fscil_ray.methods.cosine import Cosine
 from fscil_ray.methods.fgde import Fgde
 from fscil_ray.methods.frozen import Frozen
 from fscil_ray.methods.method import Method
 from fscil_ray.methods.savc import Savc
 
-METHODS: dict[str, type[Method]] = {method.name: method for method in (Frozen, Cosine, Savc, Fgde)}
+METHODS: dict[str, type[Method]] = {
+    method.name: method for method in (Calibrated, Frozen, Cosine, Savc, Fgde)
+}
 
 
 def setting_keys() -> list[str]:
@@ -25,6 +28,8 @@ def checked_config(settings: Settings) -> Config:
         raise UserError("\n".join(unknown_key(key, known) for key in unknown))
     config = build_config(settings)
     build_methods(config.method)
+    for name in METHODS:  # a wrong value is a mistake even if no chosen method has its key
+        build_method(name, config.method)
     return config
 
 
@@ -34,12 +39,12 @@ def build_methods(settings: MethodSettings) -> list[Method]:
         if name not in METHODS:
             hint = did_you_mean(name, METHODS)
             raise UserError(f"Unknown method '{name}'.{hint} Choose from {', '.join(METHODS)}.")
-    given = settings.model_dump(exclude_none=True)
-    built = {
-        name: validate(method, {k: given[k] for k in given if k in method.model_fields}, "method.")
-        for name, method in METHODS.items()
-    }
-    return [built[name] for name in settings.names]
+    return [build_method(name, settings) for name in settings.names]
+
+
+def build_method(name: str, settings: MethodSettings) -> Method:
+    method, given = METHODS[name], settings.model_dump(exclude_none=True)
+    return validate(method, {k: given[k] for k in given if k in method.model_fields}, "method.")
 
 
 def unused_keys(settings: MethodSettings) -> list[str]:

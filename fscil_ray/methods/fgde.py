@@ -1,4 +1,4 @@
-"""FGDE: Tan et al., Frontiers in Plant Science 17, 2026, doi:10.3389/fpls.2026.1730047.
+"""FGDE, doi:10.3389/fpls.2026.1730047.
 
 `savc`, with a colour transform, with each DCT band fused into the feature map and aligned with
 the class's prototype, and with a session update against stored base features.
@@ -14,9 +14,11 @@ from fscil_ray.config.schema import Count, Positive, Weight, Whole
 from fscil_ray.errors import UserError
 from fscil_ray.heads.bank import BankHead
 from fscil_ray.heads.prototypes import PrototypeHead
+from fscil_ray.methods.cosine import with_losses
 from fscil_ray.methods.method import Circumstances
 from fscil_ray.methods.savc import Savc, SavcObjective, Transforms
-from fscil_ray.training.objective import Objective, Recipe, Task
+from fscil_ray.training.objective import Objective, Task, Terms
+from fscil_ray.training.recipe import Recipe
 from fscil_ray.views.bands import BandSplit
 from fscil_ray.views.transform_sets import NAMED_SETS
 
@@ -25,6 +27,9 @@ UPDATE_STEPS = 10
 
 class Fgde(Savc):
     name: ClassVar[str] = "fgde"
+    citation: ClassVar[str] = "Tan et al., Front. Plant Sci. 17, 2026"
+    stores: ClassVar[str] = "a prototype a class and transform, and a bank of base features"
+    departures: ClassVar[str] = "rebuilt from its prose alone"
     recipe: ClassVar[Recipe] = Recipe(100, 64, 0.002, decay_at=(0.6, 0.8))
     head_settings: ClassVar[set[str]] = {"update_steps", "update_lr", "bank_size"}
     crop_share: ClassVar[float] = 128 / 224
@@ -55,7 +60,7 @@ class Fgde(Savc):
     def objective(self, backbone: Backbone, task: Task) -> Objective:
         return FgdeObjective(backbone, self, task)
 
-    def head(self) -> PrototypeHead:
+    def own_head(self) -> PrototypeHead:
         if not self.update_steps:
             return PrototypeHead()
         return BankHead(
@@ -70,7 +75,7 @@ class FgdeObjective(SavcObjective):
         super().__init__(backbone, method, task)
         self.split_bands = BandSplit(backbone.spec.image_size, method.tau)
 
-    def supervise(self, views: Tensor, labels: Tensor) -> dict[str, Tensor]:
+    def supervise(self, views: Tensor, labels: Tensor) -> Terms:
         backbone, method = self.backbone, self.method
         normalised = backbone.normalise(views)
         maps = backbone.feature_maps(normalised)
@@ -86,5 +91,5 @@ class FgdeObjective(SavcObjective):
                 band_maps = backbone.feature_maps(band)
                 fused = maps + (maps * band_maps if method.fusion == "product" else band_maps)
                 alignment = self.classify(backbone.pool(fused), labels)["loss"]
-            terms |= {"loss": terms["loss"] + weight * alignment, name: alignment.detach()}
+            terms = with_losses(terms, **{name: (weight, alignment)})
         return terms

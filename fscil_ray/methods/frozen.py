@@ -7,3 +7,4 @@ from fscil_ray.methods.method import Method
 
 class Frozen(Method):
     name: ClassVar[str] = "frozen"
+    citation: ClassVar[str] = "a reference point"

@@ -1,14 +1,20 @@
-"""What a method is: its settings, its base objective, its embedding and its head."""
+"""What a method is: its settings, its base stages, its embedding and its head."""
 
-from dataclasses import dataclass
-from typing import ClassVar, Self
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import ClassVar, Literal, Self
 
 from torch import Tensor
+from torch.nn.functional import normalize
 
 from fscil_ray.backbones.backbone import Backbone
+from fscil_ray.backbones.descriptors import descriptors
 from fscil_ray.config.schema import Section
+from fscil_ray.heads.calibrated import CalibratedHead
 from fscil_ray.heads.prototypes import PrototypeHead
-from fscil_ray.training.objective import Objective, Recipe, Task
+from fscil_ray.training.objective import Objective, Stage, Task
+from fscil_ray.training.recipe import Recipe
+from fscil_ray.views.symmetries import Views, symmetric_views
 
 
 @dataclass(frozen=True)
@@ -18,19 +24,38 @@ class Circumstances:
     image_size: int
     grey: bool
     replay: bool  # whether the protocol lets a session use data of earlier ones
+    pretrained: bool
+    base_classes: int
+    base_samples: int
+    new_classes: int  # how many are to come
+    ways: int
+    shots: int
 
 
 class Method(Section):
-    """A subclass's fields are its `method.*` settings."""
+    """A subclass's fields are its `method.*` settings. docs/extending.md has an example."""
 
     name: ClassVar[str]
-    version: ClassVar[int] = 1  # part of the cache keys: raise it when the numbers change
+    citation: ClassVar[str] = ""
+    stores: ClassVar[str] = "a prototype a class"  # between sessions, besides the backbone
+    departures: ClassVar[str] = ""  # from its paper
+    version: ClassVar[int | str] = 1  # part of the cache keys: raise it when the numbers change
     recipe: ClassVar[Recipe | None] = None  # for a pretrained backbone; None trains nothing
+    default_backbone: ClassVar[str | None] = None  # None leaves it to the protocol
     head_settings: ClassVar[set[str]] = set()  # changing these needs no new base model
+
+    views: Views | None = None
+    head: Literal["own", "calibrated"] = "own"
 
     def adapted(self, circumstances: Circumstances) -> Self:
         """This method with its open settings filled."""
         return self
+
+    def filled(self, **defaults: object) -> Self:
+        """With these values for the settings that are still None."""
+        return self.model_copy(
+            update={k: v for k, v in defaults.items() if getattr(self, k) is None}
+        )
 
     def crop_sizes(self) -> list[int]:
         """The sizes, other than the image's, that the backbone must accept."""
@@ -40,12 +65,60 @@ class Method(Section):
         """The adapted settings that a user should know of."""
         return ""
 
+    def base_recipe(self) -> Recipe | None:
+        return self.recipe
+
+    def equip(self, backbone: Backbone, classes: int) -> None:
+        """Puts on `backbone.extra` the layers that must outlast the base session."""
+
+    def stages(self, recipe: Recipe) -> list[Stage]:
+        """`recipe` is the base recipe with the user's changes."""
+        return [Stage(recipe, self.objective)]
+
+    def scaled(self, later: Recipe, first: Recipe) -> Recipe:
+        """A later stage's recipe, shortened as `train.epochs` has shortened the first's."""
+        assert self.recipe is not None
+        return replace(
+            later, epochs=max(1, round(later.epochs * first.epochs / self.recipe.epochs))
+        )
+
     def objective(self, backbone: Backbone, task: Task) -> Objective:
         raise NotImplementedError
 
-    def embed(self, backbone: Backbone, images: Tensor) -> Tensor:
-        """(images, 3, H, W) -> (images, transforms, width)."""
+    def features(self, backbone: Backbone, images: Tensor) -> Tensor:
+        """What its own head works on: (images, 3, H, W) -> (images, N, width)."""
         return backbone(images[:, None])
 
-    def head(self) -> PrototypeHead:
+    def own_head(self) -> PrototypeHead:
         return PrototypeHead()
+
+    # The runner calls the rest, which a method leaves as they are.
+
+    @property
+    def learns_in_sessions(self) -> bool:
+        """Whether a session changes the backbone."""
+        return False
+
+    @property
+    def model_settings(self) -> dict[str, object]:
+        return self.model_dump(exclude={"views", "head", *self.head_settings})
+
+    @property
+    def view_set(self) -> Views:
+        return self.views or ("all" if self.head == "calibrated" else "single")
+
+    def descriptors(self, backbone: Backbone, images: Tensor) -> Tensor:
+        return descriptors(backbone, images)
+
+    def embed(self, backbone: Backbone, images: Tensor) -> Tensor:
+        of_view = self.descriptors if self.head == "calibrated" else self.features
+        if self.view_set == "single":
+            return of_view(backbone, images)
+        views = symmetric_views(images, self.view_set)
+        each = normalize(of_view(backbone, views.flatten(0, 1)), dim=-1)
+        return each.unflatten(0, (-1, views.shape[1])).mean(1)
+
+    def make_head(self, extra: Mapping[str, Tensor]) -> PrototypeHead:
+        """`extra` is the state of the trained `backbone.extra`."""
+        head = CalibratedHead() if self.head == "calibrated" else self.own_head()
+        return head.starting_from(extra)

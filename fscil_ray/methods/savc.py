@@ -11,10 +11,10 @@ from torch import Tensor
 
 from fscil_ray.backbones.backbone import Backbone
 from fscil_ray.config.schema import Count, Fraction, Pixels, Positive, Weight
-from fscil_ray.methods.cosine import Cosine, CosineObjective
+from fscil_ray.methods.cosine import Cosine, CosineObjective, with_losses
 from fscil_ray.methods.method import Circumstances
 from fscil_ray.methods.moco import SupervisedMoco
-from fscil_ray.training.objective import Batch, Objective, Task
+from fscil_ray.training.objective import Batch, Objective, Task, Terms
 from fscil_ray.views.colour import random_colours
 from fscil_ray.views.crops import global_boxes, local_boxes, random_views
 from fscil_ray.views.transform_sets import (
@@ -33,6 +33,9 @@ Transforms = Annotated[str | list[str], AfterValidator(check_transforms)]
 
 class Savc(Cosine):
     name: ClassVar[str] = "savc"
+    citation: ClassVar[str] = "Song et al., CVPR 2023"
+    stores: ClassVar[str] = "a prototype a class and transform"
+    departures: ClassVar[str] = "each local crop meets its own transform's label"
     crop_share: ClassVar[float] = 96 / 224  # of the image size, where crop_size is left open
 
     transforms: Transforms = NAMED_SETS["rotate2"]
@@ -60,7 +63,7 @@ class Savc(Cosine):
     def objective(self, backbone: Backbone, task: Task) -> Objective:
         return SavcObjective(backbone, self, task)
 
-    def embed(self, backbone: Backbone, images: Tensor) -> Tensor:
+    def features(self, backbone: Backbone, images: Tensor) -> Tensor:
         return backbone(apply_transforms(images, self.transforms))
 
 
@@ -71,11 +74,11 @@ class SavcObjective(CosineObjective):
         self.method = method
         # A queue longer than the data would hold stale keys of the same images, and a slow key
         # encoder would hardly move in a short training.
-        length = max(min(method.queue_size, count * task.images), count * task.batch_size)
+        length = max(min(method.queue_size, count * task.images), count * task.recipe.batch_size)
         momentum = method.key_momentum or (0.99 if task.steps < SHORT_TRAINING_STEPS else 0.999)
         self.moco = SupervisedMoco(backbone, length, momentum, method.temperature)
 
-    def views(self, batch: Batch) -> dict[str, Tensor]:
+    def views(self, batch: Batch) -> Terms:
         """Besides the plain one: (images, boxes, 3, size, size)."""
         views, size = super().views(batch), batch.images.shape[-1]
         query_box, key_box = (global_boxes(batch.uniform, CONTRASTIVE_LEAST_AREA) for _ in range(2))
@@ -89,7 +92,7 @@ class SavcObjective(CosineObjective):
             views[name] = random_colours(crops, batch.uniform)
         return views
 
-    def losses(self, views: dict[str, Tensor], batch: Batch) -> dict[str, Tensor]:
+    def losses(self, views: Terms, batch: Batch) -> Terms:
         method, moco = self.method, self.moco
 
         def virtual(name: str) -> Tensor:  # (..., N, 3, size, size)
@@ -103,8 +106,8 @@ class SavcObjective(CosineObjective):
             for name in ("query", "local")
         )
         moco.enqueue(batch.gather(keys), batch.gather(labels))
-        loss = terms["loss"] + method.global_weight * whole + method.local_weight * local
-        return terms | {"loss": loss, "global": whole.detach(), "local": local.detach()}
+        weighted = {"global": (method.global_weight, whole), "local": (method.local_weight, local)}
+        return with_losses(terms, **weighted)
 
-    def supervise(self, views: Tensor, labels: Tensor) -> dict[str, Tensor]:
+    def supervise(self, views: Tensor, labels: Tensor) -> Terms:
         return self.classify(self.backbone(views), labels)

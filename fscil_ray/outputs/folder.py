@@ -16,7 +16,7 @@ from fscil_ray.locations import Location
 from fscil_ray.messages import bullets
 from fscil_ray.outputs.exclusion import sole_writer
 
-FORMAT_VERSIONS = {"run": 1, "model": 1, "sweep": 2}
+FORMAT_VERSIONS = {"run": 1, "model": 2, "sweep": 2}
 MANIFEST, LOG = "manifest.json", "ray.log"
 PACKAGES = ("fscil-ray", "torch", "timm", "ray", "optuna", "pyarrow", "pillow")
 
@@ -92,12 +92,16 @@ class OutFolder:
             (self.path / name).unlink(missing_ok=True)
 
 
-def check_usable(out: Location) -> None:
-    """An `--out` must be ours, empty or creatable."""
+def check_writable(out: Location) -> None:
     if isinstance(out, Path):
         nearest = next(path for path in (out, *out.parents) if os.path.lexists(path))
         if not nearest.is_dir() or not os.access(nearest, os.W_OK | os.X_OK):
             raise UserError(f"Cannot write to --out {out}: {nearest} is not a writable folder.")
+
+
+def check_usable(out: Location) -> None:
+    """An `--out` must be ours, empty or creatable."""
+    check_writable(out)
     try:
         names = {child.name for child in children(out)}
     except OSError as error:

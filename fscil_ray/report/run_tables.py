@@ -6,6 +6,7 @@ from typing import Any
 
 from rich.console import RenderableType
 
+from fscil_ray.messages import counted
 from fscil_ray.outputs.run_folder import Run
 from fscil_ray.report.tables import spread, table
 
@@ -28,26 +29,30 @@ Rows = list[dict[str, Any]]
 
 
 def run_tables(run: Run) -> Iterator[RenderableType]:
+    titles = {name: facts.get("title", name) for name, facts in run.manifest["methods"].items()}
     # A seed's draws share session 0, and would give it a deviation that is too small.
     results = [row for row in run.results.to_pylist() if row["session"] or not row["draw"]]
     for (method, backbone), rows in _grouped(results, "method", "backbone").items():
         yield table(
-            f"{method} on {backbone}: test accuracy (%) after each session",
+            f"{titles[method]} on {backbone}: test accuracy (%) after each session",
             ["session", "classes", *SESSION_COLUMNS.values()],
             (
                 [*key, *(spread(row[column] for row in draws) for column in SESSION_COLUMNS)]
                 for key, draws in _grouped(rows, "session", "classes").items()
             ),
         )
-    identity = run.manifest["identity"]
     summaries = _grouped(run.summary.to_pylist(), "method", "backbone")
     yield table(
-        f"{identity['backbone']}: mean ± deviation over "
-        f"{identity['seeds']} seed(s) x {identity['draws']} draw(s)",
-        ["method", "n", *SUMMARY_ROWS.values()],
+        f"Mean ± deviation over n draws, from {counted(run.manifest['identity']['seeds'], 'seed')}",
+        ["method", "backbone", "n", *SUMMARY_ROWS.values()],
         (
-            [method, len(rows), *(spread(row[column] for row in rows) for column in SUMMARY_ROWS)]
-            for (method, _), rows in summaries.items()
+            [
+                titles[method],
+                backbone,
+                len(rows),
+                *(spread(r[c] for r in rows) for c in SUMMARY_ROWS),
+            ]
+            for (method, backbone), rows in summaries.items()
         ),
     )
 

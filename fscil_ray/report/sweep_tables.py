@@ -95,10 +95,13 @@ def _validation_cell(metric: str, trial: Trial) -> str:
 
 
 def _result_tables(sweep: Sweep, top: int | None) -> Iterator[RenderableType]:
-    ranked, layout = sweep.ranked, (sweep.searched, sweep.objectives)
+    ranked, columns = sweep.ranked, sweep.searched
+    varies = any("backbone" in trial.point for trial in ranked)
+    layout = [*columns, *["backbone"] * (varies and "backbone" not in columns)], sweep.objectives
     strict = sweep.manifest["identity"].get("selection") == "strict"
     images = "validation images" + " of mock sessions" * strict
     title = f"Best configs, ranked by {sweep.objectives[0]} (%) on {images}"
+    title += "" if varies else f", all with {sweep.manifest['identity'].get('backbone')}"
     is_ablation = sweep.manifest.get("tested") == "all"
     yield trial_table(title, ranked[: top or (None if is_ablation else SHOWN_TRIALS)], *layout)
     if is_ablation and all(trial.test for trial in ranked):

@@ -29,6 +29,11 @@ def setting(value: object) -> str:
     return f"{value:.3g}" if isinstance(value, float) else str(value)
 
 
+def spreadsheet_text(text: str) -> str:
+    """A spreadsheet would run a cell that starts like a formula."""
+    return "'" + text if text.startswith(("=", "+", "-", "@", "\t", "\r")) else text
+
+
 def table(title: str, headers: Sequence[str], rows: Iterable[Sequence[object]]) -> Table:
     built = Table(
         title=Text(title, "bold"),

@@ -18,6 +18,7 @@ from fscil_ray.methods import METHODS, checked_config, setting_keys
 from fscil_ray.outputs.ledger import LEADING, TRAILING
 from fscil_ray.search.dimensions import Dimension, Dimensions, Range
 
+SWEPT_METHOD = "fgde"  # where a space names none
 METHOD = "method.name"
 LEAKS = "one trial's test images would be another's validation images"
 UNLIKE = "the trials would be scored on different images"
@@ -26,6 +27,7 @@ NOT_SEARCHABLE = {
     "protocol.seed": LEAKS,
     "protocol.test_fraction": LEAKS,
     "protocol.classes": UNLIKE,
+    "protocol.test_samples": UNLIKE,
     "protocol.validation_fraction": UNLIKE,
 }
 
@@ -90,7 +92,7 @@ def combined(dimensions: list[Dimension], fixed: Settings) -> Dimensions:
     if twice := [key for key, count in setters.items() if count > 1]:
         raise UserError(f"'{twice[0]}' is searched twice. Keep it in one place.")
     by_key = {key: d for d in dimensions for key in (d.name, *d.keys)}
-    fixed = fixed | {METHOD: build_config(fixed).method.names[0]}
+    fixed = fixed | {METHOD: build_config({METHOD: SWEPT_METHOD} | fixed).method.names[0]}
     for dimension in dimensions:
         _check_condition(dimension, by_key, fixed)
     names = _possible(METHOD, by_key, fixed)

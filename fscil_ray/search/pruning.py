@@ -35,11 +35,9 @@ class Review:
 
     def _read(self, job: Job, backbone: Backbone, history: History) -> Scores:
         job = replace(job, draws=min(job.draws, READING_DRAWS))
-        modes = {module: module.training for module in backbone.modules()}
-        embeddings = compute_embeddings(job, backbone.eval(), job.digests("validation"))
-        for module, training in modes.items():
-            module.training = training
-        outcomes = [score(job, "validation", embeddings, history)]
+        with backbone.evaluating():
+            embeddings = compute_embeddings(job, backbone, job.digests("validation"))
+        outcomes = [score(job, "validation", embeddings, history, backbone.extra.state_dict())]
         return means_and_spreads(job, outcomes, "validation", self.always_new)[0] | costs(outcomes)
 
 

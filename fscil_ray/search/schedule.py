@@ -7,10 +7,9 @@ from fscil_ray.cache.claims import Claims
 from fscil_ray.cache.upkeep import size_limit, trim
 from fscil_ray.errors import Failure, disk_full
 from fscil_ray.experiment.capacity import Capacity
-from fscil_ray.experiment.embeddings import needs_device
 from fscil_ray.experiment.job import Job
 from fscil_ray.experiment.placement import Lacking, Placement
-from fscil_ray.experiment.sessions import Result
+from fscil_ray.experiment.sessions import Result, needs_device
 from fscil_ray.search.progression import OpenTrial, Progression
 
 MOST_LOSSES = 3

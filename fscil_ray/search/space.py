@@ -115,7 +115,7 @@ def read_space(
 
 
 def _is_entry(key: str, value: Any) -> bool:
-    takes_a_list = key == "method.transforms"
+    takes_a_list = key in ("method.transforms", "train.decay_at")
     return isinstance(value, Mapping) or (isinstance(value, list) and not takes_a_list)
 
 

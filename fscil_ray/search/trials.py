@@ -8,8 +8,10 @@ from fscil_ray.data.division import Division
 from fscil_ray.data.protocol import Protocol, resolve_protocol
 from fscil_ray.data.split import Role
 from fscil_ray.errors import UserError
+from fscil_ray.experiment.defaults import with_defaults
 from fscil_ray.experiment.job import Job
 from fscil_ray.experiment.planner import Planner
+from fscil_ray.search.entries import SWEPT_METHOD
 from fscil_ray.search.space import SearchSpace
 from fscil_ray.search.validation import mock_protocol, with_validation
 
@@ -37,7 +39,7 @@ class TrialPlanner:
         most = {key: max(int(point[key]) for point in counts) for key in COUNTS if key in counts[0]}
         settings = build_config(space.fixed | most | self._length(counts)).protocol
         self.protocol, self.whole_division = resolve_protocol(settings, planner.catalog)
-        self.fixed = space.fixed | self.protocol.as_settings() | defaults
+        self.fixed = self._model_defaults() | space.fixed | self.protocol.as_settings() | defaults
         if space.is_timed:  # a neighbour on the card would distort the times
             self.fixed = {"share_gpus": False} | self.fixed
         self.fewest_base = min(self._protocol(self.config(p)).base_classes for p in counts)
@@ -53,7 +55,7 @@ class TrialPlanner:
         return [dimensions.point(values) for values in dimensions.corners(keys)]
 
     def config(self, point: Settings) -> Config:
-        return build_config(self.fixed | point)
+        return with_defaults(build_config(self.fixed | point))
 
     def jobs(self, point: Settings, role: Role = "validation") -> list[Job]:
         config = self.config(point)
@@ -62,6 +64,15 @@ class TrialPlanner:
     def always_new(self, role: Role) -> int:
         """The number of the first class that is new in every trial."""
         return self._task(self.protocol, role)[0].base_classes
+
+    def _model_defaults(self) -> Settings:
+        """Methods that are searched against each other share one backbone, unless told not to."""
+        method: Settings = {"method.name": SWEPT_METHOD}
+        if all("method.name" not in dimension.keys for dimension in self.space.dimensions):
+            return method
+        return method | {
+            "backbone": with_defaults(build_config(self.space.fixed | method)).backbone
+        }
 
     def _task(self, protocol: Protocol, role: Role) -> tuple[Protocol, Division]:
         if self.strict and role == "test":

@@ -19,11 +19,11 @@ History = list[dict[str, float]]  # for each finished epoch, its mean loss terms
 class Checkpoint:
     cache: Cache
     name: str
+    at_end: bool = False  # for a stage that another follows
     _due_at: float = field(default_factory=lambda: time.monotonic() + INTERVAL_SECONDS, init=False)
 
-    @property
-    def due(self) -> bool:
-        return time.monotonic() >= self._due_at
+    def is_due(self, is_last_epoch: bool) -> bool:
+        return self.at_end if is_last_epoch else time.monotonic() >= self._due_at
 
     def restore(self, model: nn.Module, optimiser: torch.optim.Optimizer) -> History:
         if not self.cache.has(self.name):

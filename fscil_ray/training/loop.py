@@ -3,6 +3,8 @@
 import math
 import time
 from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import replace
 from functools import partial
 
 import torch
@@ -10,11 +12,12 @@ from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
 from fscil_ray.backbones.backbone import batch_norms, to_unit_range
-from fscil_ray.errors import JobError
+from fscil_ray.errors import Diverged, JobError
 from fscil_ray.progress import SILENT, ProgressBoard
 from fscil_ray.training.checkpoints import Checkpoint, History
 from fscil_ray.training.images import TrainingSet
-from fscil_ray.training.objective import Batch, Objective, Recipe
+from fscil_ray.training.objective import Batch, Groups, Objective, Terms
+from fscil_ray.training.recipe import Recipe
 from fscil_ray.training.replay import ReplayedStep
 from fscil_ray.training.worker import Worker, derive_seed
 
@@ -25,7 +28,7 @@ def train(
     recipe: Recipe,
     seed: int,
     worker: Worker,
-    checkpoint: Checkpoint,
+    checkpoint: Checkpoint | None = None,
     board: ProgressBoard = SILENT,
     label: str = "Training",
     review: Callable[[History], None] | None = None,
@@ -35,15 +38,57 @@ def train(
 
     The leader calls `review` between epochs. A JobError from it stops every worker.
     """
-    optimiser = torch.optim.SGD(
-        [parameter for parameter in objective.parameters() if parameter.requires_grad],
-        recipe.lr,
-        recipe.momentum,
-        weight_decay=recipe.weight_decay,
-        nesterov=recipe.momentum > 0,
-        fused=True,
+    optimiser = recipe.build_optimiser(groups := objective.groups())
+    history = checkpoint.restore(objective, optimiser) if checkpoint else []
+    steps = recipe.steps_per_epoch(len(images.labels))
+    board = board if worker.leads else SILENT
+    generator = torch.Generator(worker.device)
+    with (
+        _in_training(objective, groups, recipe, worker) as model,
+        board.task(label, recipe.epochs * steps, done=len(history) * steps) as advance,
+    ):
+        take_step: Callable[[Batch], Terms] = partial(step, model, optimiser, worker=worker)
+        if graphed:
+            take_step = ReplayedStep(take_step, model, optimiser, board.say)
+        for epoch in range(len(history), recipe.epochs):
+            started = time.perf_counter()
+            for group in optimiser.param_groups:
+                group["lr"] = group["factor"] * recipe.lr_at(epoch)
+            torch.manual_seed(derive_seed("dropout", seed, epoch, worker.rank))
+            recorded = []
+            generator.manual_seed(derive_seed("batches", seed, epoch))
+            for batch in batches(images, recipe, generator, worker):
+                terms = take_step(batch)
+                recorded.append(torch.stack(list(terms.values())))
+                advance()
+            with torch.no_grad():
+                objective.end_epoch()
+            # The steps' only host synchronisation.
+            means = worker.add_up(torch.stack(recorded).mean(0)).tolist()
+            seconds = time.perf_counter() - started
+            history.append(dict(zip(terms, means, strict=True), seconds=seconds))
+            if not math.isfinite(history[-1]["loss"]):
+                raise Diverged(f"the loss diverged in epoch {epoch + 1}")
+            is_last = epoch + 1 == recipe.epochs
+            verdict = None if is_last or not review else _verdict(review, history, worker)
+            if checkpoint and worker.leads and (verdict or checkpoint.is_due(is_last)):
+                checkpoint.save(objective, optimiser, history)
+            if verdict:
+                raise verdict
+    return history
+
+
+@contextmanager
+def _in_training(
+    objective: Objective, groups: Groups, recipe: Recipe, worker: Worker
+) -> Iterator[nn.Module]:
+    trained = {weight for _, weights in groups for weight in weights}
+    resting = nn.ParameterList(
+        weight
+        for weight in objective.parameters()
+        if weight.requires_grad and weight not in trained
     )
-    history = checkpoint.restore(objective, optimiser)
+    resting.requires_grad_(False)
     model: nn.Module = objective.train()
     if recipe.batch_norm == "fixed":
         for norm in batch_norms(objective):
@@ -53,40 +98,11 @@ def train(
         model = DistributedDataParallel(
             objective, broadcast_buffers=False, static_graph=True, gradient_as_bucket_view=True
         )
-
-    steps = recipe.steps_per_epoch(len(images.labels))
-    board = board if worker.leads else SILENT
-    take_step: Callable[[Batch], dict[str, Tensor]] = partial(step, model, optimiser, worker=worker)
-    if graphed:
-        take_step = ReplayedStep(take_step, model, optimiser, board.say)
-    generator = torch.Generator(worker.device)
-    with board.task(label, recipe.epochs * steps, done=len(history) * steps) as advance:
-        for epoch in range(len(history), recipe.epochs):
-            started = time.perf_counter()
-            optimiser.param_groups[0]["lr"] = recipe.lr_at(epoch)
-            torch.manual_seed(derive_seed("dropout", seed, epoch, worker.rank))
-            recorded = []
-            generator.manual_seed(derive_seed("batches", seed, epoch))
-            for batch in batches(images, recipe, generator, worker):
-                terms = take_step(batch)
-                recorded.append(torch.stack(list(terms.values())))
-                advance()
-            # The epoch's only host synchronisation.
-            means = worker.add_up(torch.stack(recorded).mean(0)).tolist()
-            seconds = time.perf_counter() - started
-            history.append(dict(zip(terms, means, strict=True), seconds=seconds))
-            if not math.isfinite(history[-1]["loss"]):
-                raise JobError(
-                    f"the loss diverged in epoch {epoch + 1} of the base session; "
-                    f"try --set train.lr={min(recipe.lr / 10, 0.01):g}"
-                )
-            if epoch + 1 < recipe.epochs:
-                verdict = review and _verdict(review, history, worker)
-                if worker.leads and (verdict or checkpoint.due):
-                    checkpoint.save(objective, optimiser, history)
-                if verdict:
-                    raise verdict
-    return history
+    try:
+        yield model
+    finally:
+        resting.requires_grad_(True)
+        objective.eval().zero_grad()
 
 
 def _verdict(
@@ -103,18 +119,22 @@ def _verdict(
 def batches(
     images: TrainingSet, recipe: Recipe, generator: torch.Generator, worker: Worker
 ) -> Iterator[Batch]:
-    """One epoch. All batches have one shape: the shuffled order is cut short or wraps around."""
-    count, size = len(images.labels), recipe.batch_size
-    order = torch.randperm(count, generator=generator, device=worker.device).repeat(2)
-    rows = worker.rows_of(size)
-    chosen = order[: recipe.steps_per_epoch(count) * size].view(-1, size)[:, rows]
-    for pixels, labels in zip(images.pixels(chosen), images.labels[chosen], strict=True):
-        yield Batch(to_unit_range(pixels), labels, rows, size, generator)
+    """One epoch, in which all batches have one shape."""
+
+    def own_rows(chosen: Tensor) -> Iterator[Batch]:
+        size = chosen.shape[1]
+        chosen = chosen[:, (rows := worker.rows_of(size))]
+        for pixels, labels in zip(images.pixels(chosen), images.labels[chosen], strict=True):
+            yield Batch(to_unit_range(pixels), labels, rows, size, generator)
+
+    chosen = recipe.draw(images.labels, generator)
+    if recipe.companion is None:
+        return own_rows(chosen)
+    episodes = own_rows(recipe.companion.draw(images.labels, len(chosen), generator))
+    return (replace(b, companion=e) for b, e in zip(own_rows(chosen), episodes, strict=True))
 
 
-def step(
-    model: nn.Module, optimiser: torch.optim.Optimizer, batch: Batch, worker: Worker
-) -> dict[str, Tensor]:
+def step(model: nn.Module, optimiser: torch.optim.Optimizer, batch: Batch, worker: Worker) -> Terms:
     """Returns this worker's share of each term's mean over the global batch."""
     share = len(batch.labels) / batch.global_size
     terms = model(batch)

@@ -1,39 +1,31 @@
 """What a method gives the loop, and what the loop gives it at each step."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import torch
 from torch import Tensor, distributed, nn
+from torch.distributed.nn.functional import all_reduce
 
 from fscil_ray.backbones.backbone import Backbone
+from fscil_ray.training.recipe import Recipe
 
-
-@dataclass(frozen=True)
-class Recipe:
-    epochs: int
-    batch_size: int  # over all workers
-    lr: float
-    decay_at: tuple[float, ...]  # shares of the epochs after which the rate drops to a tenth
-    momentum: float = 0.9
-    weight_decay: float = 5e-4
-    batch_norm: str = "batch"  # "fixed" keeps the statistics that the backbone came with
-
-    def lr_at(self, epoch: int) -> float:
-        drops = sum(epoch >= share * self.epochs - 1e-9 for share in self.decay_at)
-        return self.lr * 0.1**drops
-
-    def steps_per_epoch(self, images: int) -> int:
-        return max(1, round(images / self.batch_size))
+Terms = dict[str, Tensor]
+Groups = list[tuple[float, list[nn.Parameter]]]  # weights, with a factor on their learning rate
 
 
 @dataclass(frozen=True)
 class Task:
-    """The size of a training, for objectives that adapt to it."""
+    """A base stage's size, for objectives that adapt to it."""
 
     classes: int
     images: int
-    batch_size: int
-    steps: int
+    recipe: Recipe
+    prototypes: Callable[[], Tensor]  # (classes, width), from the backbone as it then is
+
+    @property
+    def steps(self) -> int:
+        return self.recipe.epochs * self.recipe.steps_per_epoch(self.images)
 
 
 @dataclass(frozen=True)
@@ -45,18 +37,24 @@ class Batch:
     rows: slice
     global_size: int
     generator: torch.Generator
+    companion: "Batch | None" = None  # the episode that a recipe draws beside each batch
 
     def uniform(self, *shape: int) -> Tensor:
         """Drawn for the global batch, so an image's draw is the same on any number of workers."""
-        size = (self.global_size, *shape)
-        return torch.rand(size, generator=self.generator, device=self.images.device)[self.rows]
+        return self.shared(self.global_size, *shape)[self.rows]
+
+    def shared(self, *shape: int) -> Tensor:
+        """A uniform draw that all workers have in common."""
+        return torch.rand(shape, generator=self.generator, device=self.images.device)
 
     def gather(self, own: Tensor) -> Tensor:
-        """All workers' rows in batch order, without gradient. The shares may be unequal."""
+        """All workers' rows in batch order, with gradient. The shares may be unequal."""
         if len(own) == self.global_size:
-            return own.detach()
+            return own
         everyone = own.new_zeros(self.global_size, *own.shape[1:])
-        everyone[self.rows] = own.detach()
+        everyone[self.rows] = own
+        if own.requires_grad:
+            return all_reduce(everyone)
         distributed.all_reduce(everyone)
         return everyone
 
@@ -64,21 +62,34 @@ class Batch:
 class Objective(nn.Module):
     """A backbone with its training losses.
 
-    A step may be recorded once and replayed. So it must not read a tensor's value on the host, and
-    whatever it carries over to the next step must be a buffer that it changes in place.
+    A base step may be recorded once and replayed. So it must not read a tensor's value on the
+    host, and whatever it carries over to the next step must be a buffer that it changes in place.
     """
 
     def __init__(self, backbone: Backbone) -> None:
         super().__init__()
         self.backbone = backbone
 
-    def forward(self, batch: Batch) -> dict[str, Tensor]:
+    def forward(self, batch: Batch) -> Terms:
         return self.losses(self.views(batch), batch)
 
-    def views(self, batch: Batch) -> dict[str, Tensor]:
+    def views(self, batch: Batch) -> Terms:
         """The random augmentations of the batch's images, by name."""
         raise NotImplementedError
 
-    def losses(self, views: dict[str, Tensor], batch: Batch) -> dict[str, Tensor]:
+    def losses(self, views: Terms, batch: Batch) -> Terms:
         """Means over the batch. `loss` is minimised; every entry is recorded for each epoch."""
         raise NotImplementedError
+
+    def groups(self) -> Groups:
+        """The weights to train. The others stay bit for bit as they are."""
+        return [(1, [weight for weight in self.parameters() if weight.requires_grad])]
+
+    def end_epoch(self) -> None:
+        """Runs without gradient on every worker."""
+
+
+@dataclass(frozen=True)
+class Stage:
+    recipe: Recipe
+    objective: Callable[[Backbone, Task], Objective]

@@ -9,12 +9,10 @@ from torch import Tensor, nn
 from torch.nn.utils import parameters_to_vector
 
 from fscil_ray.errors import describe
-from fscil_ray.training.objective import Batch
+from fscil_ray.training.objective import Batch, Terms
 
 WARM_UP_STEPS = 2  # these compile, choose cuDNN's kernels and make the optimiser's state
 TOLERANCE = 0.05  # of the update's length: far above rounding, and far below a wrong batch
-
-Terms = dict[str, Tensor]
 
 
 class ReplayedStep:

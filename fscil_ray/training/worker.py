@@ -1,5 +1,6 @@
 """A process's place among the workers that train one model."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import TypeVar
 
@@ -29,6 +30,10 @@ class Worker:
         if self.count > 1:
             distributed.all_reduce(values)
         return values
+
+    def adopt_leaders(self, tensors: Iterable[torch.Tensor]) -> None:
+        for tensor in tensors if self.count > 1 else ():
+            distributed.broadcast(tensor, 0)
 
     def follow_leader(self, value: Value) -> Value:
         """Waits for the leading worker, and returns the value that it passed."""

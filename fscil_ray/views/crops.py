@@ -46,6 +46,11 @@ def _placed(sides: Tensor, positions: Tensor) -> Tensor:
     return torch.cat([positions * (1 - sides), sides], -1)
 
 
+def random_crop(images: Tensor, least_area: float, uniform: Uniform) -> Tensor:
+    """The usual classification view, in the images' own shape."""
+    return random_views(images, global_boxes(uniform, least_area), images.shape[-1], uniform)[:, 0]
+
+
 def random_views(images: Tensor, boxes: Tensor, size: int, uniform: Uniform) -> Tensor:
     """The boxes resized to `size`, half of them mirrored: (images, boxes, 3, size, size)."""
     return resized_crops(images, boxes, size, mirrored=uniform(boxes.shape[1]) < 0.5)

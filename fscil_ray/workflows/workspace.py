@@ -2,7 +2,7 @@
 
 import logging
 import platform
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -65,7 +65,12 @@ class Workspace:
 
 @contextmanager
 def open_workspace(
-    data: AnyPath, out: Location | None, address: str | None, wait: float | str | None, quiet: bool
+    data: AnyPath,
+    out: Location | None,
+    address: str | None,
+    wait: float | str | None,
+    quiet: bool,
+    check_out: Callable[[Location], None] = check_usable,
 ) -> Iterator[Workspace]:
     options = validate(_ClusterOptions, {"address": address, "wait": wait})
     root = locate(data)
@@ -81,7 +86,7 @@ def open_workspace(
                     f"{name} lies inside the data folder {root}. Choose a place outside."
                 )
         if out:
-            check_usable(out)
+            check_out(out)
         stack.callback(_trim_if_possible, cache, limit)
         cache = stack.enter_context(cache.tenancy())
         cache.keep("compiled", [COMPILED_KEY])

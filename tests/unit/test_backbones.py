@@ -6,9 +6,7 @@ from safetensors.torch import save_file
 from fscil_ray.backbones.resolve import check_crop_size, resolve_backbone
 from fscil_ray.errors import UserError
 from fscil_ray.methods import Fgde
-from fscil_ray.methods.method import Circumstances
-from fscil_ray.training.objective import Task
-from tests.helpers import CPU, batch_of, random_images
+from tests.helpers import CPU, batch_of, circumstances, random_images, task_of
 
 
 def built(spec, cache):
@@ -21,8 +19,8 @@ def built(spec, cache):
 )
 def test_fgde_trains_on_any_layout_of_features(name, cache):
     spec = resolve_backbone(name, False, 64, cache)
-    method = Fgde(local_crops=1).adapted(Circumstances(64, grey=False, replay=True))
-    objective = method.objective(spec.build(None, CPU), Task(2, 8, 2, 1))
+    method = Fgde(local_crops=1).adapted(circumstances(image_size=64))
+    objective = method.objective(spec.build(None, CPU), task_of(2, 8, 2))
     objective(batch_of(random_images(2, 64)))["loss"].backward()
     assert all(p.grad.isfinite().all() for p in objective.backbone.parameters())
     assert method.embed(objective.backbone.eval(), random_images(2, 64)).shape == (2, 3, spec.width)

@@ -6,8 +6,7 @@ from torch.utils.data import default_collate
 
 from benchmarks.baseline import Views
 from fscil_ray.backbones.backbone import to_unit_range
-from fscil_ray.training.objective import Task
-from tests.helpers import CPU, batch_of, plan
+from tests.helpers import CPU, batch_of, plan, task_of
 
 
 @pytest.mark.parametrize("method", ["cosine", "savc", "fgde"])
@@ -18,7 +17,7 @@ def test_its_views_have_the_shapes_and_statistics_of_the_products(images, method
     files = Views(job, [images / sample.path for sample in base.samples])
     theirs, _ = default_collate([files[n] for _ in range(repeats) for n in range(len(files))])
     pixels = torch.from_numpy(job.pack.open(job.cache)(base.digests * repeats))
-    objective = job.method.objective(job.backbone.build(None, CPU), Task(4, 24, 8, 1))
+    objective = job.method.objective(job.backbone.build(None, CPU), task_of(4, 24, 8))
     ours = objective.views(batch_of(to_unit_range(pixels)))
     assert {k: v.shape for k, v in theirs.items()} == {k: v.shape for k, v in ours.items()}
     for name, view in ours.items():

@@ -118,7 +118,7 @@ def test_compiling_is_chosen_where_it_repays_its_cost(images):
     assert compiling_pays(job, CUDA, 1, 0) and not compiling_pays(job, CPU, 1000, 0)
     assert not compiling_pays(replace(job, compile=False), CUDA, 1000, 0)
     workers = (Worker(CUDA), Worker(CUDA, 0, 2), Worker(CPU))
-    assert [graphs_pay(job, worker) for worker in workers] == [True, False, False]
+    assert [graphs_pay(job, job.recipe, worker) for worker in workers] == [True, False, False]
 
 
 class Tape(TorchDispatchMode):

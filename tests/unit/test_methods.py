@@ -9,14 +9,12 @@ from fscil_ray.backbones.resolve import resolve_backbone
 from fscil_ray.cache.folder import Cache
 from fscil_ray.errors import UserError
 from fscil_ray.methods import METHODS, Fgde, Savc
-from fscil_ray.methods.method import Circumstances
 from fscil_ray.methods.moco import EMPTY, SupervisedMoco
 from fscil_ray.training.loop import step
-from fscil_ray.training.objective import Task
 from fscil_ray.training.worker import Worker
-from tests.helpers import CPU, batch_of, random_images
+from tests.helpers import CPU, batch_of, circumstances, random_images, task_of
 
-COLOUR = Circumstances(16, grey=False, replay=True)
+COLOUR = circumstances()
 TRAINED = [name for name, method in METHODS.items() if method.recipe]
 
 
@@ -27,7 +25,7 @@ def backbone(precision="fp32"):
 
 
 def objective_of(method, precision="fp32"):
-    task = Task(classes=4, images=20, batch_size=4, steps=10)
+    task = task_of(4, 20, 4)
     return method.adapted(COLOUR).objective(backbone(precision), task)
 
 
@@ -166,12 +164,12 @@ def test_an_embedding_does_not_depend_on_its_batch(name):
 
 
 def test_fgde_replays_base_features_only_where_the_protocol_allows():
-    no_replay = Circumstances(224, grey=False, replay=False)
+    no_replay = circumstances(replay=False)
     assert (Fgde().adapted(COLOUR).update_steps, Fgde().adapted(no_replay).update_steps) == (10, 0)
     with pytest.raises(UserError, match=r"protocol\.replay=true"):
         Fgde(update_steps=5).adapted(no_replay)
 
 
 def test_crop_sizes_are_the_papers_at_224_pixels():
-    full_size = Circumstances(224, grey=False, replay=True)
+    full_size = circumstances(image_size=224)
     assert (Savc().adapted(full_size).crop_size, Fgde().adapted(full_size).crop_size) == (96, 128)

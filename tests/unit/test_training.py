@@ -14,7 +14,7 @@ from fscil_ray.progress import ProgressBoard, RunningTasks
 from fscil_ray.training import loop
 from fscil_ray.training.checkpoints import Checkpoint
 from fscil_ray.training.images import Resident
-from fscil_ray.training.objective import Recipe
+from fscil_ray.training.recipe import Recipe
 from fscil_ray.training.worker import Worker
 from tests.helpers import CPU, plan, weights_of
 
@@ -47,7 +47,7 @@ def test_an_interrupted_training_resumes_to_the_same_weights(images, tmp_path, m
         return real_step(*arguments, **keywords)
 
     monkeypatch.setattr(loop, "step", interrupted_in_the_last_epoch)
-    monkeypatch.setattr(Checkpoint, "due", True)
+    monkeypatch.setattr(Checkpoint, "is_due", lambda _, is_last: not is_last)
     with pytest.raises(KeyboardInterrupt):
         trained(job)
     torch.testing.assert_close(trained(job), expected, rtol=0, atol=0)

@@ -1,0 +1,1 @@
+"""The saved model: learning one, adding classes to it, predicting and exporting."""

@@ -1,0 +1,141 @@
+"""Turns a trained job into a model's folder, for `fit` and for `run`."""
+
+from collections import defaultdict
+from dataclasses import replace
+
+import torch
+
+from fscil_ray.backbones.backbone import Backbone
+from fscil_ray.classifier.calibration import Calibration, Evidence
+from fscil_ray.classifier.folder import Facts, Images, Knowledge, KnownClass, Network, write_model
+from fscil_ray.classifier.folds import Fold, folds
+from fscil_ray.data.catalog import Sample
+from fscil_ray.data.division import Division, lot
+from fscil_ray.data.images import READER_VERSION
+from fscil_ray.data.split import Split
+from fscil_ray.experiment.base_model import load_base_model, train_base_model, trained_extra
+from fscil_ray.experiment.embeddings import compute_embeddings, embed, load_embeddings
+from fscil_ray.experiment.job import Job
+from fscil_ray.experiment.learning import recall
+from fscil_ray.experiment.sessions import Outcome
+from fscil_ray.heads.prototypes import PrototypeHead, State
+from fscil_ray.locations import Location
+from fscil_ray.progress import ProgressBoard
+from fscil_ray.training.worker import Worker
+
+CPU = torch.device("cpu")
+SPARE_CLASSES, SPARE_IMAGES = 20, 8
+
+
+def fit_model(job: Job, device: torch.device, board: ProgressBoard) -> tuple[State, Calibration]:
+    """The head of a job whose base session has all the classes."""
+    images = job.base_images
+    embeddings = _embedded(job, images.digests, device, board)
+    head = job.method.make_head(trained_extra(job))
+    head.add_classes(embeddings, torch.tensor(images.labels))
+    if job.recipe is None:
+        return head.state, cross_validated(job, embeddings)
+    # A network is too sure of the images that it was trained on, so a second one stands in.
+    fold, evidence = folds(images)[0], Evidence()
+    trial = _without_held_out(job, fold)
+    embeddings = _embedded(trial, images.digests, device, board.within("For the estimate"))
+    fold.gather_evidence(job.method.make_head(trained_extra(trial)), embeddings, evidence)
+    return head.state, evidence.calibration()
+
+
+def save_runs_model(folder: Location, job: Job, outcome: Outcome) -> None:
+    """Draw 0's model. Its thresholds come from training images alone."""
+    state = {name: torch.tensor(array) for name, array in outcome.first_head.items()}
+    with torch.random.fork_rng(devices=[]):
+        backbone = load_base_model(job, CPU)
+    if job.method.learns_in_sessions:
+        backbone.load_weights(recall(job, "test", 0)[1])
+    if job.recipe is None:
+        digests = job.base_images.digests
+        calibration = cross_validated(job, load_embeddings(job, digests).of(digests))
+    else:
+        calibration = _on_new_classes(job, backbone, replace(job.method.make_head({}), state=state))
+    # The run's own tables are the measure of its accuracy.
+    thresholds = Calibration(thresholds=calibration.thresholds, alike=calibration.alike)
+    save_model(folder, job, backbone, state, thresholds)
+
+
+def save_model(
+    folder: Location,
+    job: Job,
+    backbone: Backbone,
+    state: State,
+    calibration: Calibration,
+    fitted_from: str | None = None,
+) -> None:
+    protocol, spec, method = job.split.protocol, job.backbone, job.method
+    classes = [
+        KnownClass(name=name, added=number >= protocol.base_classes)
+        for number, name in enumerate(protocol.classes)
+    ]
+    for images in job.supports(0):
+        for digest, number in zip(images.digests, images.labels, strict=True):
+            classes[number].images.append(digest)
+    reading = {"size": job.pack.size, "resize": job.pack.resize, "mean": spec.mean, "std": spec.std}
+    facts = Facts(
+        classes=list(protocol.classes),
+        base_classes=protocol.base_classes,
+        method={"name": method.name, "version": method.version} | method.model_dump(),
+        backbone=Network(name=spec.name, options=spec.options, width=spec.width),
+        images=Images.model_validate(reading | {"reader_version": READER_VERSION}),
+        calibration=calibration,
+        fitted_from=fitted_from,
+    )
+    write_model(folder, facts, backbone, Knowledge(classes, state))
+
+
+def _embedded(
+    job: Job, digests: list[str], device: torch.device, board: ProgressBoard
+) -> torch.Tensor:
+    train_base_model(job, Worker(device), board)
+    embed(job, sorted(set(digests)), device, board)
+    return load_embeddings(job, digests).of(digests)
+
+
+def cross_validated(job: Job, embeddings: torch.Tensor) -> Calibration:
+    evidence = Evidence()
+    for fold in folds(job.base_images):
+        fold.gather_evidence(job.method.make_head({}), embeddings, evidence)
+    return evidence.calibration()
+
+
+def _without_held_out(job: Job, fold: Fold) -> Job:
+    assert job.recipe is not None
+    protocol, train = job.split.protocol, defaultdict[str, list[Sample]](list)
+    classes = tuple(protocol.classes[number] for number in fold.base)
+    for sample, is_held in zip(job.base_images.samples, fold.held.tolist(), strict=True):
+        train[sample.label] += [] if is_held else [sample]
+    fewer = replace(protocol, classes=classes, base_classes=len(classes))
+    count = sum(len(train[label]) for label in classes)
+    recipe = replace(job.recipe, batch_size=min(job.recipe.batch_size, count))
+    return replace(job, split=Split(fewer, Division(dict(train), {}), job.seed), recipe=recipe)
+
+
+def _on_new_classes(job: Job, backbone: Backbone, head: PrototypeHead) -> Calibration:
+    """With images of the new classes on which the backbone was never trained."""
+    split, pools = job.split, defaultdict(set)
+    if job.method.learns_in_sessions:
+        used = {digest for images in job.supports(0) for digest in images.digests}
+        for label in split.protocol.classes[split.protocol.base_classes :][:SPARE_CLASSES]:
+            spare = {sample.digest for sample in split.division.train[label]} - used
+            pools[label].update(sorted(spare, key=lot)[:SPARE_IMAGES])
+    else:
+        for images in (images for draw in range(job.draws) for images in job.supports(draw)[1:]):
+            for sample in images.samples:
+                pools[sample.label].add(sample.digest)
+    if not (digests := sorted(set().union(*pools.values()))):
+        return Calibration()
+    embeddings = (
+        compute_embeddings(job, backbone, digests)
+        if job.method.learns_in_sessions
+        else load_embeddings(job, digests)
+    )
+    head, evidence = head.copy(), Evidence()
+    head.keep_classes(range(split.protocol.base_classes))
+    evidence.test_new(head, [embeddings.of(sorted(pool)) for pool in pools.values()])
+    return evidence.calibration()

@@ -1,0 +1,165 @@
+"""A model's folder: JSON and safetensors, so that opening one runs no code."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import torch
+from filelock import FileLock
+from pydantic import BaseModel, TypeAdapter
+from safetensors import SafetensorError, safe_open
+from safetensors.torch import load_file
+
+from fscil_ray.backbones.backbone import EXTRA, Backbone, BackboneSpec
+from fscil_ray.classifier.calibration import Calibration
+from fscil_ray.config.schema import MethodSettings, Pixels, Resize
+from fscil_ray.errors import UserError, describe
+from fscil_ray.files import atomic, read_json, write_json
+from fscil_ray.heads.prototypes import State
+from fscil_ray.locations import Location
+from fscil_ray.methods import build_methods
+from fscil_ray.methods.method import Method
+from fscil_ray.outputs.folder import FORMAT_VERSIONS
+from fscil_ray.tensors import prefixed, tensor_bytes
+
+FACTS, LOCK = "model.json", ".lock"
+BACKBONE, EXTRAS, HEAD = (f"{name}.safetensors" for name in ("backbone", "extra", "head"))
+# Others, such as timm's checkpoint_path, could make a model from a stranger read any file.
+NETWORK_OPTIONS = {"img_size", "dynamic_img_size", "dynamic_img_pad"}
+
+
+class KnownClass(BaseModel):
+    name: str
+    images: list[str] = []  # their digests; format 1 kept none
+    added: bool = False  # after the base session
+
+
+class Network(BaseModel):
+    name: str
+    options: dict[str, int | bool]
+    width: int
+
+
+class Images(BaseModel):
+    reader_version: int
+    size: Pixels
+    resize: Resize
+    mean: tuple[float, float, float]
+    std: tuple[float, float, float]
+
+
+class Facts(BaseModel):
+    format_version: int = FORMAT_VERSIONS["model"]
+    classes: list[str]  # a copy for reading: the head's file has the list that counts
+    base_classes: int
+    method: dict[str, Any]
+    backbone: Network
+    images: Images
+    calibration: Calibration = Calibration()
+    fitted_from: str | None = None  # a digest of the settings and data of `fscil fit`
+
+
+@dataclass(frozen=True)
+class Knowledge:
+    """All that `add` changes. It is one file, so it changes whole or not at all."""
+
+    classes: list[KnownClass]
+    state: State
+
+
+CLASS_LIST = TypeAdapter(list[KnownClass])
+
+
+def write_model(folder: Location, facts: Facts, backbone: Backbone, knowledge: Knowledge) -> None:
+    """The facts go last, and so mark a whole model."""
+    parts = {BACKBONE: backbone.network.state_dict(), EXTRAS: backbone.extra.state_dict()}
+    for name, tensors in parts.items():
+        if tensors:
+            _write(folder / name, tensor_bytes(tensors))
+    write_knowledge(folder, facts, knowledge)
+
+
+def write_knowledge(folder: Location, facts: Facts, knowledge: Knowledge) -> None:
+    classes = CLASS_LIST.dump_json(knowledge.classes).decode()
+    _write(folder / HEAD, tensor_bytes(knowledge.state, classes=classes))
+    names = [known.name for known in knowledge.classes]
+    write_json(folder / FACTS, facts.model_dump(mode="json") | {"classes": names})
+
+
+def _write(path: Location, content: bytes) -> None:
+    with atomic(path) as draft, draft.open("wb") as file:
+        file.write(content)
+        file.flush()
+        os.fsync(file.fileno())  # unlike a cache entry, it may be the only copy
+
+
+def read_facts(folder: Path) -> Facts:
+    if not (folder / FACTS).exists():
+        problem = f"has no {FACTS}" if folder.exists() else "does not exist"
+        inside = f" Did you mean {folder / 'model'}?" * (folder / "model" / FACTS).exists()
+        raise UserError(f"{folder} is not a model's folder: it {problem}.{inside}")
+    with _naming_damage(folder / FACTS):
+        stored = read_json(folder / FACTS)
+        if stored["format_version"] > FORMAT_VERSIONS["model"]:
+            raise UserError(f"{folder} was written by a later release. Upgrade fscil-ray.")
+        if stored["format_version"] == 1:
+            stored["backbone"]["width"] = load_file(folder / HEAD)["prototypes"].shape[-1]
+        facts = Facts.model_validate(stored | {"format_version": FORMAT_VERSIONS["model"]})
+        if not facts.backbone.options.keys() <= NETWORK_OPTIONS or ":" in facts.backbone.name:
+            raise ValueError("its backbone is not a plain timm architecture")
+    return facts
+
+
+def read_knowledge(folder: Path, facts: Facts) -> Knowledge:
+    with _naming_damage(folder / HEAD), safe_open(folder / HEAD, "pt") as file:
+        state = {name: file.get_tensor(name) for name in file.offset_keys()}
+        if listed := (file.metadata() or {}).get("classes"):
+            return Knowledge(CLASS_LIST.validate_json(listed), state)
+        # Format 1 kept the prototypes' directions alone.
+        counts = torch.zeros(len(state["prototypes"]), dtype=torch.int64)
+        classes = [
+            KnownClass(name=name, added=number >= facts.base_classes)
+            for number, (name, _) in enumerate(zip(facts.classes, counts, strict=True))
+        ]
+        return Knowledge(classes, state | {"sums": state["prototypes"], "counts": counts})
+
+
+def read_method(facts: Facts) -> Method:
+    settings = {key: value for key, value in facts.method.items() if key != "version"}
+    return build_methods(MethodSettings(**settings))[0]
+
+
+def read_backbone(folder: Path, facts: Facts, method: Method) -> Backbone:
+    network, images = facts.backbone, facts.images
+    options: dict[str, Any] = network.options
+    spec = BackboneSpec(network.name, images.size, options, network.width, images.mean, images.std)
+    with _naming_damage(folder / BACKBONE), torch.random.fork_rng(devices=[]):
+        backbone = spec.build(None, torch.device("cpu"))
+        method.equip(backbone, facts.base_classes)
+        extra = load_file(folder / EXTRAS) if backbone.extra.state_dict() else {}
+        backbone.load_weights(load_file(folder / BACKBONE) | prefixed(EXTRA, extra))
+    return backbone.eval().requires_grad_(False)
+
+
+@contextmanager
+def changing(folder: Path) -> Iterator[None]:
+    """Waits for any other change. The system frees the lock of a killed process."""
+    if not os.access(folder, os.W_OK):
+        raise UserError(f"Cannot change {folder}, which is read-only. Copy it elsewhere first.")
+    with FileLock(folder / LOCK):
+        yield
+
+
+@contextmanager
+def _naming_damage(file: Path) -> Iterator[None]:
+    try:
+        yield
+    except UserError:
+        raise
+    except (OSError, SafetensorError, ValueError, LookupError, TypeError, RuntimeError) as error:
+        raise UserError(
+            f"Cannot open {file} ({describe(error)}). Copy the model's whole folder again."
+        ) from error

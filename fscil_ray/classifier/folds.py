@@ -1,0 +1,61 @@
+"""Holds a fifth of the images and of the classes out, to try a model on what it has not seen."""
+
+from collections import Counter, defaultdict
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from fscil_ray.classifier.calibration import Evidence
+from fscil_ray.data.catalog import Sample
+from fscil_ray.data.division import lot, units
+from fscil_ray.data.split import LabelledImages
+from fscil_ray.heads.prototypes import PrototypeHead
+
+FOLDS = 5
+
+
+@dataclass(frozen=True)
+class Fold:
+    labels: Tensor
+    held: Tensor  # for each image, whether it is to be predicted rather than learned
+    strangers: list[int]  # the classes that play new ones
+    base: list[int]  # the classes that the base session may see
+
+    def gather_evidence(self, head: PrototypeHead, embeddings: Tensor, evidence: Evidence) -> None:
+        """`head` is empty, and `embeddings` come from a model that saw only the base's share."""
+        later = [label for label in self.strangers if label not in self.base]
+        order = torch.tensor(self.base + later)
+        numbers = order.argsort()[self.labels]
+        for session in (numbers < len(self.base), numbers >= len(self.base)):
+            if (learned := session & ~self.held).any():
+                head.add_classes(embeddings[learned], numbers[learned])
+        evidence.test_fitted(head, order, embeddings[self.held], self.labels[self.held])
+        if self.strangers:
+            head.keep_classes(
+                [n for n, label in enumerate(self.base) if label not in self.strangers]
+            )
+            evidence.test_new(head, [embeddings[self.labels == label] for label in self.strangers])
+
+
+def folds(images: LabelledImages) -> list[Fold]:
+    """Copies and groups stay together, and no class is left without an image to learn from."""
+    turns: Counter[str] = Counter()
+    fold_of: dict[Sample, int] = {}
+    for unit in sorted(units(images.samples), key=lambda u: lot("fold", min(s.digest for s in u))):
+        fold_of |= dict.fromkeys(unit, turns[unit[0].label] % FOLDS)
+        turns[unit[0].label] += 1
+    spread = defaultdict(set)
+    for sample, fold in fold_of.items():
+        spread[sample.label].add(fold)
+    places = torch.tensor([fold_of[s] if len(spread[s.label]) > 1 else -1 for s in images.samples])
+
+    labels, classes = torch.tensor(images.labels), range(max(images.labels) + 1)
+    found = []
+    for fold in range(FOLDS):
+        strangers = list(classes[fold::FOLDS])
+        others = [label for label in classes if label not in strangers]
+        found.append(
+            Fold(labels, places == fold, strangers, others if others[1:] else list(classes))
+        )
+    return found

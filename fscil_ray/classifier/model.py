@@ -1,0 +1,224 @@
+"""A saved model in use: on a CPU, without Ray, its training images or the network."""
+
+import os
+from collections.abc import Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from itertools import islice
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from fscil_ray.backbones.backbone import to_unit_range
+from fscil_ray.cache.keys import file_digest
+from fscil_ray.classifier import folder as stored
+from fscil_ray.classifier.calibration import FITTED, Calibration
+from fscil_ray.classifier.folder import Knowledge, KnownClass
+from fscil_ray.data.images import read_or_explain
+from fscil_ray.data.listing import class_name, image_files
+from fscil_ray.errors import UserError
+from fscil_ray.experiment.embeddings import batch_size
+from fscil_ray.heads.prototypes import PrototypeHead
+from fscil_ray.locations import AnyPath
+from fscil_ray.messages import bullets, counted, did_you_mean, first_few
+
+Images = AnyPath | Iterable[AnyPath]  # files and folders
+
+
+@dataclass(frozen=True)
+class Prediction:
+    path: str
+    label: str | None  # None for "none of the known classes", and for an unreadable file
+    score: float | None  # of the nearest class: a similarity, not a probability
+    nearest: list[tuple[str, float]]
+    error: str | None = None  # why the file cannot be read
+
+
+@dataclass(frozen=True)
+class Addition:
+    name: str
+    learned: int  # how many images were new to the class
+    warnings: list[str]
+
+
+class Classifier:
+    """The model in a folder from `fit`, or in a run's `model/`. Each change is saved at once."""
+
+    def __init__(self, folder: AnyPath) -> None:
+        self.folder = Path(folder).expanduser().absolute()
+        self._facts = stored.read_facts(self.folder)
+        self._method = stored.read_method(self._facts)
+        self._backbone = stored.read_backbone(self.folder, self._facts, self._method)
+        self._reload()
+
+    @property
+    def classes(self) -> dict[str, int]:
+        """Each class's name, with the number of images that it was learned from."""
+        return {known.name: len(known.images) for known in self._classes}
+
+    @property
+    def calibration(self) -> Calibration:
+        return self._facts.calibration
+
+    @property
+    def threshold(self) -> float | None:
+        """The best score below which an image is of none of the known classes."""
+        shots = (len(k.images) if k.added or not k.images[1:] else FITTED for k in self._classes)
+        return self.calibration.threshold(shots)
+
+    def predict(self, images: Images, *, top: int = 3, closed: bool = False) -> list[Prediction]:
+        """With `closed`, every image gets the label of its nearest class."""
+        return list(self.stream(images, top=top, closed=closed))
+
+    def stream(self, images: Images, *, top: int = 3, closed: bool = False) -> Iterator[Prediction]:
+        """`predict`, in constant memory."""
+        if top < 1:
+            raise UserError(f"top={top}: ask for one class or more.")
+        head, names, threshold = self._head, list(self.classes), None if closed else self.threshold
+        for files, results in self._embedded(image_files(_listed(images))):
+            readable = [result for result in results if isinstance(result, Tensor)]
+            scores = iter(head(torch.stack(readable)) if readable else ())
+            for file, result in zip(files, results, strict=True):
+                if isinstance(result, str):
+                    yield Prediction(str(file), None, None, [], result)
+                    continue
+                best, numbers = (part.tolist() for part in next(scores).topk(min(top, len(names))))
+                nearest = [(names[n], score) for n, score in zip(numbers, best, strict=True)]
+                is_known = threshold is None or best[0] >= threshold
+                yield Prediction(str(file), nearest[0][0] if is_known else None, best[0], nearest)
+
+    def add(self, name: str, images: Images, *, more: bool = False) -> Addition:
+        """Learns a new class or, with `more`, further images of a known one."""
+        name = _valid(name)
+        self._reload()
+        self._check_addition(name, more)
+        embeddings, warnings = self._learnable(images)
+        with self._change() as head:
+            self._check_addition(name, more)
+            for known in self._classes:
+                if shared := embeddings.keys() & set(known.images):
+                    warnings.append(f"'{known.name}' already has {len(shared)} of these images.")
+                    if known.name == name:
+                        embeddings = {d: e for d, e in embeddings.items() if d not in shared}
+            if embeddings:
+                values = torch.stack(list(embeddings.values()))
+                if more:
+                    head.extend_class(number := self._number(name), values)
+                    self._classes[number].images += embeddings
+                else:
+                    warnings += self._likeness(name, values)
+                    head.add_classes(values, torch.full((len(values),), head.classes))
+                    self._classes.append(KnownClass(name=name, images=[*embeddings], added=True))
+        return Addition(name, len(embeddings), warnings)
+
+    def remove(self, name: str) -> None:
+        with self._change() as head:
+            number = self._number(name)
+            if head.classes == 1:
+                raise UserError(f"'{name}' is the model's last class. Add another one first.")
+            head.keep_classes([n for n in range(head.classes) if n != number])
+            del self._classes[number]
+
+    def rename(self, name: str, new_name: str) -> None:
+        with self._change():
+            known, new_name = self._classes[self._number(name)], _valid(new_name)
+            if (rival := self._namesake(new_name)) not in (None, known.name):
+                raise UserError(f"The model already has a class '{rival}'. Choose another name.")
+            known.name = new_name
+
+    def export(self, file: AnyPath) -> None:
+        """Writes the whole model as one ONNX file, with its labels and preprocessing facts."""
+        from fscil_ray.classifier.exporting import export_onnx
+
+        parts = self._method, self._backbone, self._head
+        export_onnx(Path(file).expanduser(), *parts, [*self.classes], self.threshold, self._facts)
+
+    def _reload(self) -> None:
+        knowledge = stored.read_knowledge(self.folder, self._facts)
+        self._classes = knowledge.classes
+        self._head = replace(self._method.make_head({}), state=knowledge.state)
+
+    @contextmanager
+    def _change(self) -> Iterator[PrototypeHead]:
+        """Starts from what is on disk, where another process may have added a class."""
+        with stored.changing(self.folder):
+            self._reload()
+            try:
+                yield self._head
+                knowledge = Knowledge(self._classes, self._head.state)
+                stored.write_knowledge(self.folder, self._facts, knowledge)
+            except BaseException:
+                self._reload()
+                raise
+
+    def _embedded(self, files: Iterator[Path]) -> Iterator[tuple[list[Path], list[Tensor | str]]]:
+        """Batch by batch: each file's embedding, or why it has none."""
+        rule, count = self._facts.images, batch_size(self._method, self._backbone)
+        with ThreadPoolExecutor(readers := torch.get_num_threads()) as threads:
+            while batch := list(islice(files, max(count, readers))):
+                read = list(
+                    threads.map(lambda f: read_or_explain(f, rule.size, rule.resize), batch)
+                )
+                pictures = [picture for picture in read if not isinstance(picture, str)]
+                parts = torch.from_numpy(np.stack(pictures)).split(count) if pictures else ()
+                embedded = (self._method.embed(self._backbone, to_unit_range(p)) for p in parts)
+                rows = (row for part in embedded for row in part)
+                yield batch, [p if isinstance(p, str) else next(rows) for p in read]
+
+    def _learnable(self, images: Images) -> tuple[dict[str, Tensor], list[str]]:
+        """Embeddings by digest. One unread photo may be a third of a class, so all must be read."""
+        embeddings, problems, others = {}, [], list[Path]()
+        for files, results in self._embedded(image_files(_listed(images), others)):
+            for file, result in zip(files, results, strict=True):
+                if isinstance(result, str):
+                    problems.append(f"{file}: {result}")
+                else:
+                    embeddings[file_digest(file)] = result
+        if problems:
+            count = counted(len(problems), "file")
+            raise UserError(f"Nothing was added, as {count} cannot be read:{bullets(problems)}")
+        unused = f"Not used, as they are not images: {first_few([f.name for f in others])}."
+        return embeddings, [unused] * bool(others)
+
+    def _likeness(self, name: str, embeddings: Tensor) -> list[str]:
+        score, number = self._head(embeddings).mean(0).max(0)
+        if self.calibration.alike is None or score < self.calibration.alike:
+            return []
+        return [
+            f"'{name}' looks like '{self._classes[number].name}', so the two may be confused. If "
+            "they are one class, remove the new one and add its images to the other."
+        ]
+
+    def _check_addition(self, name: str, more: bool) -> None:
+        if not more and (known := self._namesake(name)):
+            raise UserError(
+                f"The model already has a class '{known}'. To give it these images too, add "
+                "--more. To start it afresh, remove it first."
+            )
+        if more and not (self._classes[self._number(name)].images and self._head.averages):
+            raise UserError(
+                f"This model keeps no mean of the images of '{name}' to add to. Remove the class, "
+                "and add it with all its images."
+            )
+
+    def _namesake(self, name: str) -> str | None:
+        return next((known for known in self.classes if known.casefold() == name.casefold()), None)
+
+    def _number(self, name: str) -> int:
+        if (name := class_name(name)) not in (names := list(self.classes)):
+            raise UserError(f"The model has no class '{name}'.{did_you_mean(name, names)}")
+        return names.index(name)
+
+
+def _listed(images: Images) -> Iterable[Path]:
+    paths = [images] if isinstance(images, str | os.PathLike) else images
+    return (Path(path).expanduser() for path in paths)
+
+
+def _valid(name: str) -> str:
+    if not (name := class_name(name)) or any(c < " " or "\ud800" <= c <= "\udfff" for c in name):
+        raise UserError(f"{name!a} cannot be a class's name: give a line of text.")
+    return name

@@ -1,0 +1,77 @@
+"""Methods whose sessions train the backbone, and what a session offers them."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import ClassVar
+
+import torch
+from torch import Tensor
+
+from fscil_ray.backbones.backbone import Backbone
+from fscil_ray.config.schema import Count, Positive
+from fscil_ray.heads.prototypes import PrototypeHead
+from fscil_ray.methods.cosine import Cosine
+from fscil_ray.training.objective import Objective
+from fscil_ray.training.recipe import Recipe
+
+SESSION_BATCH = 128
+
+
+@dataclass(frozen=True)
+class Session:
+    """Images are named by their index among all training images so far, in order of arrival.
+
+    Those of later sessions and of the test set have no index. Those of earlier sessions are
+    refused unless the method says that it replays.
+    """
+
+    number: int
+    backbone: Backbone
+    head: PrototypeHead  # its state is all that the method may carry over besides the backbone
+    labels: Tensor  # of each index
+    own: Tensor  # the indices of this session's images
+    base_recipe: Recipe
+    pixels: Callable[[Tensor], Tensor]  # (images, 3, H, W), on the backbone's device
+    embed: Callable[[Tensor], Tensor]  # (images, N, width), on the CPU
+    train: Callable[[Objective, Tensor, Recipe], None]
+    restart: Callable[[], None]  # puts the backbone back to before the base session
+
+    @property
+    def classes(self) -> int:
+        """How many there are, with this session's."""
+        return int(self.labels.max()) + 1
+
+    def add_prototypes(self) -> None:
+        self.head.add_classes(self.embed(self.own), self.labels[self.own])
+
+    def with_exemplars(self) -> Tensor:
+        return torch.cat([self.head.state["exemplars"], self.own])
+
+
+class Continual(Cosine):
+    replays: ClassVar[bool] = False  # whether a session reads images of earlier ones
+    head_settings: ClassVar[set[str]] = {"session_epochs", "session_lr"}
+
+    session_epochs: Count = 100
+    session_lr: Positive = 0.01
+
+    @property
+    def learns_in_sessions(self) -> bool:
+        return self.head == "own"
+
+    @property
+    def takes_all_images(self) -> bool:
+        """Of a new class, rather than its shots."""
+        return False
+
+    def begin(self, session: Session) -> None:
+        """Session 0, with the trained base model."""
+        session.add_prototypes()
+
+    def learn(self, session: Session) -> None:
+        """A later session. Afterwards the head must know its classes."""
+        raise NotImplementedError
+
+    def session_recipe(self) -> Recipe:
+        """A few images would wreck batch norm's statistics, so they stay fixed."""
+        return Recipe(self.session_epochs, SESSION_BATCH, self.session_lr, batch_norm="fixed")

@@ -1,0 +1,64 @@
+"""What a command says before it starts to compute."""
+
+import logging
+from collections import defaultdict
+
+from fscil_ray.config.schema import Config
+from fscil_ray.experiment.embeddings import seconds_to_embed, unembedded
+from fscil_ray.experiment.job import Job
+from fscil_ray.messages import counted, duration, first_few
+from fscil_ray.methods import unused_keys
+
+PATIENCE_SECONDS = 120
+
+log = logging.getLogger(__name__)
+
+
+def announce_protocol(config: Config, job: Job) -> None:
+    split = job.split
+    log.info(
+        f"Protocol {config.protocol.name or '(custom)'}: {split.protocol.describe()}; "
+        f"{len(split.queries('test').labels)} test images."
+    )
+    if left_out := [label for label in split.division.train if label not in split.protocol.classes]:
+        log.info(f"Classes that the protocol leaves out: {first_few(left_out)}.")
+    for note in split.division.notes:
+        log.info(note)
+
+
+def announce_methods(config: Config, jobs: list[Job]) -> None:
+    for job in (job for job in jobs if job.seed == 0):
+        method, recipe, training = job.method, job.recipe, "no training"
+        if recipe:
+            training = f"{recipe.epochs} epochs, batch {recipe.batch_size}, lr {recipe.lr:g}"
+        details = [
+            f"{job.pack.resize} to {job.pack.size} pixels",
+            "random weights" * (not job.backbone.weights),
+            training,
+            f"views: {method.view_set}" * (method.view_set != "single"),
+            method.describe(),
+        ]
+        log.info(f"{job.title} on {job.backbone.name}: {'; '.join(filter(None, details))}.")
+    unused = unused_keys(config.method)
+    if not any(job.recipe for job in jobs):
+        unused += [f"train.{key}" for key in config.train.model_dump(exclude_defaults=True)]
+    if unused:
+        log.info(f"No chosen method uses {', '.join(unused)}.")
+
+
+def announce_time(jobs: list[Job], on_this_cpu: bool) -> None:
+    """For the methods that do not train. The others show their time left after a first step."""
+    wanted, owners = defaultdict(set), {}
+    for job in (job for job in jobs if on_this_cpu and job.recipe is None):
+        wanted[job.embedding_key].update(job.digests("test"))
+        owners[job.embedding_key] = job
+    for key, job in owners.items():
+        if missing := unembedded(job, sorted(wanted[key])):
+            seconds = seconds_to_embed(job, missing)
+            is_slow = seconds > PATIENCE_SECONDS and job.method.view_set == "all"
+            log.info(
+                f"Estimated time for {job.method.name} on this CPU: {duration(seconds)} for "
+                f"{counted(len(missing), 'image')}."
+                + " --preset fast takes an eighth of that, and is less accurate."
+                * (is_slow and job.pack.size == 224)
+            )
