@@ -25,7 +25,6 @@ from fscil_ray.cache.folder import Cache
 from fscil_ray.config.sources import Settings, build_config, flatten, read_yaml
 from fscil_ray.data.catalog import read_catalog
 from fscil_ray.data.images import read_square
-from fscil_ray.data.protocol import resolve_protocol
 from fscil_ray.distributed.machine import granted_cpus
 from fscil_ray.experiment.embeddings import Embeddings
 from fscil_ray.experiment.job import Job
@@ -115,7 +114,7 @@ class Views(Files):
 def plan(data: Path, settings: Settings) -> list[Job]:
     config, cores = build_config(flatten(settings)), granted_cpus()
     planner = Planner(read_catalog(data, cores), Cache.open(), cores=cores)
-    return planner.jobs(config, *resolve_protocol(config.protocol, planner.catalog))
+    return planner.jobs(config, *planner.protocol(config.protocol))
 
 
 def train_plainly(job: Job, data: Path, tested: bool = False) -> Timing:

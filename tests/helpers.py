@@ -8,7 +8,6 @@ from fscil_ray.cache.folder import Cache
 from fscil_ray.cache.keys import key_of
 from fscil_ray.config.sources import build_config, flatten
 from fscil_ray.data.catalog import Catalog, Sample, read_catalog
-from fscil_ray.data.protocol import resolve_protocol
 from fscil_ray.experiment.planner import Planner
 from fscil_ray.methods.method import Circumstances
 from fscil_ray.search.space import read_space
@@ -34,6 +33,18 @@ TINY = {
     "method.name": "fgde",
     "method.local_crops": 1,
 }
+# For the methods with later stages, long sessions or large heads.
+BRIEF = {
+    "backbone": "test_resnet",
+    "image_size": 32,
+    "train.epochs": 1,
+    "train.lr": 1e-3,
+    "method.episodes": 1,
+    "method.session_epochs": 2,
+    "method.session_lr": 1e-4,
+    "method.row_steps": 10,
+    "method.projections": 64,
+}
 
 
 def as_arguments(settings):
@@ -43,7 +54,7 @@ def as_arguments(settings):
 def plan(data, settings=None):
     config = build_config(TINY | flatten(settings or {}))
     planner = Planner(read_catalog(data), Cache.open())
-    return planner.jobs(config, *resolve_protocol(config.protocol, planner.catalog))
+    return planner.jobs(config, *planner.protocol(config.protocol))
 
 
 def space(search, **options):

@@ -5,7 +5,7 @@ from contextlib import AbstractContextManager, ExitStack, contextmanager, nullco
 from copy import deepcopy
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import torch
 from safetensors.torch import load_file
@@ -60,7 +60,7 @@ def create_network(name: str, **options: Any) -> Any:
     # timm takes two seconds to import, which a store actor should not pay.
     import timm
 
-    import fscil_ray.backbones.resnet20  # noqa: F401
+    from fscil_ray.backbones import resnet12, resnet20  # noqa: F401
 
     return timm.create_model(name, num_classes=0, **options)
 
@@ -160,7 +160,7 @@ class Backbone(nn.Module):
 
     def frozen_copy(self) -> "Backbone":
         """Of the network alone."""
-        copy = Backbone(deepcopy(self.network), self.spec, self.bf16)
+        copy = _Frozen(deepcopy(self.network), self.spec, self.bf16)
         return copy.to(self.mean.device).requires_grad_(False).eval()
 
     @contextmanager
@@ -191,3 +191,8 @@ class Backbone(nn.Module):
 
     def _autocast(self) -> AbstractContextManager:
         return torch.autocast(self.mean.device.type, torch.bfloat16) if self.bf16 else nullcontext()
+
+
+class _Frozen(Backbone):
+    def train(self, mode: bool = True) -> Self:
+        return super().train(False)

@@ -24,6 +24,10 @@ class ResNet20(nn.Module):
             shortcut = downsample_conv(width, next_width, 1, stride) if stride > 1 else None
             self.blocks.append(BasicBlock(width, next_width, stride, shortcut))
             width = next_width
+        self.feature_info = [
+            {"module": f"blocks.{stage * BLOCKS_PER_STAGE - 1}", "num_chs": channels}
+            for stage, channels in enumerate(WIDTHS, 1)
+        ]
         for module in self.modules():
             if isinstance(module, nn.Conv2d):
                 nn.init.kaiming_normal_(module.weight, mode="fan_out", nonlinearity="relu")

@@ -18,7 +18,7 @@ from fscil_ray.tensors import tensor_bytes
 
 # timm's own default for this name is a later recipe; the FSCIL papers use torchvision's weights.
 ALIASES = {"resnet18": "resnet18.tv_in1k"}
-UNTRAINED = "resnet20"
+UNTRAINED = ("resnet12", "resnet20")
 WEIGHTS_SUFFIXES = (".safetensors", ".pt", ".pth", ".bin", ".ckpt")
 
 log = logging.getLogger(__name__)
@@ -29,7 +29,7 @@ def resolve_backbone(
 ) -> BackboneSpec:
     name = ALIASES.get(name, name)
     published = _published_config(name)
-    if pretrained is None and name == UNTRAINED:
+    if pretrained is None and name in UNTRAINED:
         log.info(f"{name} has no pretrained weights, and starts from random ones.")
         pretrained = False
 
@@ -74,7 +74,7 @@ def check_crop_size(spec: BackboneSpec, size: int) -> None:
 def _published_config(name: str) -> Any:
     import timm
 
-    import fscil_ray.backbones.resnet20  # noqa: F401
+    from fscil_ray.backbones import resnet12, resnet20  # noqa: F401
 
     if name.endswith(WEIGHTS_SUFFIXES):
         raise UserError(
@@ -83,7 +83,9 @@ def _published_config(name: str) -> Any:
         )
     if not timm.is_model(name):
         hint = did_you_mean(name, timm.list_models())
-        raise UserError(f"Unknown backbone '{name}'.{hint} Use any timm name, or {UNTRAINED}.")
+        raise UserError(
+            f"Unknown backbone '{name}'.{hint} Use any timm name, resnet12 or resnet20."
+        )
     try:
         return timm.models.get_pretrained_cfg(name) or timm.models.PretrainedCfg()
     except RuntimeError as error:

@@ -10,7 +10,11 @@ KEY_LENGTH = 32
 
 def key_of(*inputs: Any) -> str:
     """A digest of JSON-serialisable inputs, the same on every machine."""
-    return hashlib.sha256(json.dumps(inputs, sort_keys=True).encode()).hexdigest()[:KEY_LENGTH]
+    return bytes_digest(json.dumps(inputs, sort_keys=True).encode())
+
+
+def bytes_digest(content: bytes) -> str:
+    return hashlib.sha256(content).hexdigest()[:KEY_LENGTH]
 
 
 def file_digest(path: Path) -> str:

@@ -20,8 +20,8 @@ from fscil_ray.errors import UserError, describe
 from fscil_ray.files import atomic, read_json, write_json
 from fscil_ray.heads.prototypes import State
 from fscil_ray.locations import Location
-from fscil_ray.methods import build_methods
 from fscil_ray.methods.method import Method
+from fscil_ray.methods.registry import build_methods
 from fscil_ray.outputs.folder import FORMAT_VERSIONS
 from fscil_ray.tensors import prefixed, tensor_bytes
 

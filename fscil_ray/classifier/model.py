@@ -17,8 +17,9 @@ from fscil_ray.cache.keys import file_digest
 from fscil_ray.classifier import folder as stored
 from fscil_ray.classifier.calibration import FITTED, Calibration
 from fscil_ray.classifier.folder import Knowledge, KnownClass
+from fscil_ray.data.entries import class_name
 from fscil_ray.data.images import read_or_explain
-from fscil_ray.data.listing import class_name, image_files
+from fscil_ray.data.listing import image_files
 from fscil_ray.errors import UserError
 from fscil_ray.experiment.embeddings import batch_size
 from fscil_ray.heads.prototypes import PrototypeHead

@@ -20,6 +20,7 @@ from fscil_ray.cli.options import (
     Preset,
     Wait,
 )
+from fscil_ray.cli.plugins import load_plugin
 
 app = Typer(
     help="Few-shot class-incremental learning experiments on Ray. Start with: fscil demo",
@@ -29,6 +30,17 @@ app = Typer(
     rich_markup_mode=None,
 )
 app.add_typer(classifier.commands)
+
+
+@app.callback()
+def options(
+    plugin: Annotated[
+        list[Path] | None,
+        Option(metavar="FILE.py", envvar="FSCIL_PLUGINS", help="Load your own methods from here."),
+    ] = None,
+) -> None:
+    for file in plugin or []:
+        load_plugin(file)
 
 
 @app.command(epilog="Example: fscil demo --out runs/demo")
@@ -48,10 +60,12 @@ def run(
     out: Annotated[str, Option(metavar="DIR", help=OUT_HELP)],
     method: Annotated[
         list[str] | None,
-        Option(metavar="NAME", help="Default: calibrated. Repeatable."),
+        Option(
+            metavar="NAME", help="See 'fscil methods', or 'all'. Default: calibrated. Repeatable."
+        ),
     ] = None,
     protocol: Annotated[
-        str | None, Option(metavar="NAME", help="emds7 or fgde. Default: derived from the data.")
+        str | None, Option(metavar="NAME", help="emds7, fgde, cub200, cifar100 or miniimagenet.")
     ] = None,
     backbone: BackboneName = None,
     seeds: Annotated[
@@ -149,6 +163,18 @@ def best(
         print(json.dumps(sweep_json(result), indent=2))
     else:
         show([*sweep_tables(result, top), *retrain_hint(result, save)])
+
+
+@app.command(epilog="Example: fscil methods --json")
+def methods(as_json: AsJson = False) -> None:
+    """List the methods, with their sources and what they store."""
+    from fscil_ray.report.method_tables import method_facts, method_table
+    from fscil_ray.report.tables import show
+
+    if as_json:
+        print(json.dumps(method_facts(), indent=2))
+    else:
+        show(method_table())
 
 
 @app.command(epilog="Example: fscil cache --clear")

@@ -32,6 +32,7 @@ Count = Annotated[Whole, Field(ge=1)]
 Weight = Annotated[Real, Field(ge=0)]
 Positive = Annotated[Real, Field(gt=0)]
 Fraction = Annotated[Real, Field(gt=0, lt=1)]
+Share = Annotated[Real, Field(ge=0, le=1)]
 Pixels = Annotated[Whole, Field(ge=8, le=2048)]
 Seconds = Annotated[float, BeforeValidator(_in_seconds), Field(ge=0)]
 Switch = Annotated[bool | None, BeforeValidator(lambda value: None if value == "auto" else value)]
@@ -59,6 +60,9 @@ class ProtocolSettings(Section):
     test_fraction: Fraction | None = None
     test_samples: Count | None = None  # the most to test on, of each class
     validation_fraction: Fraction = 0.2
+    index_list: str | None = None  # a folder of session files
+    taxonomy: str | None = None  # a CSV's column to balance the sessions over
+    difficulty: bool | str | None = Field(None, union_mode="left_to_right")  # str: a backbone
     resize: Resize | None = None
     replay: bool | None = None
     seed: Annotated[Whole, Field(ge=0)] = 0

@@ -70,6 +70,8 @@ def settings_from(nested: Mapping[str, Any], folder: Path = Path()) -> Settings:
     settings = flatten(nested)
     if "pretrained" in settings:
         settings["pretrained"] = anchor_weights(settings["pretrained"], folder)
+    if isinstance(listed := settings.get("protocol.index_list"), str | Path):
+        settings["protocol.index_list"] = str((folder / Path(listed).expanduser()).absolute())
     return settings
 
 

@@ -1,14 +1,17 @@
 """The catalog: every image with its label and a digest of its content."""
 
 from collections import Counter
+from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
+from io import BytesIO
 from pathlib import Path
-from typing import NamedTuple
+from typing import BinaryIO, NamedTuple
 
-from fscil_ray.cache.keys import file_digest, key_of
-from fscil_ray.data.listing import Entry, Side, list_images
+from fscil_ray.cache.keys import bytes_digest, file_digest, key_of
+from fscil_ray.data.entries import Entry, Publication, Side
+from fscil_ray.data.listing import list_images
 from fscil_ray.errors import UserError
 from fscil_ray.messages import bullets, did_you_mean, first_few
 
@@ -26,6 +29,12 @@ class Catalog:
     root: Path
     samples: list[Sample]
     notes: list[str]
+    columns: Mapping[str, Mapping[str, str]] = field(default_factory=dict)  # a CSV's, by path
+    publication: Publication = field(default_factory=Publication)
+
+    def source(self, sample: Sample) -> Path | BinaryIO:
+        content = self.publication.contents.get(sample.path)
+        return self.root / sample.path if content is None else BytesIO(content)
 
     @cached_property
     def labels(self) -> list[str]:
@@ -37,11 +46,14 @@ class Catalog:
 
 
 def read_catalog(data: Path, cores: int = 1) -> Catalog:
-    root, entries, unused = list_images(data.expanduser().resolve())
-    entries.sort(key=lambda entry: entry.path)
+    listing = list_images(data.expanduser().resolve())
+    root, unused, contents = listing.root, listing.unused, listing.publication.contents
+    entries = sorted(listing.entries, key=lambda entry: entry.path)
     problems = []
 
     def identify(entry: Entry) -> Sample:
+        if entry.path in contents:
+            return Sample(*entry, bytes_digest(contents[entry.path]))
         try:
             return Sample(*entry, file_digest(root / entry.path))
         except OSError as error:
@@ -63,7 +75,7 @@ def read_catalog(data: Path, cores: int = 1) -> Catalog:
     labels = Counter(digest for digest, _ in {(s.digest, s.label) for s in samples})
     if disputed := [sample.path for sample in samples if labels[sample.digest] > 1]:
         notes.append(f"The same image stands in several classes: {first_few(disputed)}.")
-    return Catalog(root, samples, notes)
+    return Catalog(root, samples, notes, listing.columns, listing.publication)
 
 
 def unreadable_images(root: Path, problems: list[str]) -> UserError:

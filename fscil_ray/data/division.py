@@ -21,6 +21,7 @@ class Division:
     test: ByClass
     validation: ByClass = field(default_factory=dict)
     notes: tuple[str, ...] = ()
+    listed: frozenset[Sample] = frozenset()  # the shots of draw 0, where session files fix them
 
 
 def lot(*parts: object) -> bytes:
@@ -40,7 +41,7 @@ def lots_of(purpose: str, names: Iterable[str]) -> list[bytes]:
 
 def divide(catalog: Catalog, test_fraction: float, seed: int) -> Division:
     if any(sample.side for sample in catalog.samples):
-        return _keep_given_sides(catalog)
+        return keep_given_sides(catalog.samples, catalog.labels)
     counts = Counter(sample.label for sample in catalog.samples)
     wanted = {label: max(1, int(count * test_fraction + 0.5)) for label, count in counts.items()}
     train, test = _hold_out(catalog.samples, wanted, f"test {seed}")
@@ -58,37 +59,40 @@ def with_fewer_tests(division: Division, most: int, seed: int) -> Division:
 def reserve_validation(division: Division, wanted: Mapping[str, int], seed: int) -> Division:
     """Moves about `wanted[label]` images of each class from training to validation."""
     samples = [sample for members in division.train.values() for sample in members]
-    train, validation = _hold_out(samples, wanted, f"validation {seed}")
+    train, validation = _hold_out(samples, wanted, f"validation {seed}", division.listed)
     labels = list(division.train)
     return replace(
         division, train=_by_class(train, labels), validation=_by_class(validation, labels)
     )
 
 
-def _keep_given_sides(catalog: Catalog) -> Division:
+def keep_given_sides(samples: list[Sample], labels: list[str]) -> Division:
     """Test images that are copies of training images, or share their group, are left out."""
     leaked = {
         sample
-        for unit in units(catalog.samples)
+        for unit in units(samples)
         if any(member.side == "train" for member in unit)
         for sample in unit
         if sample.side == "test"
     }
-    train = (sample for sample in catalog.samples if sample.side == "train")
-    test = (sample for sample in catalog.samples if sample.side == "test" and sample not in leaked)
+    train = (sample for sample in samples if sample.side == "train")
+    test = (sample for sample in samples if sample.side == "test" and sample not in leaked)
     note = (
         "Left out of the test set, as copies of training images or members of their group: "
         f"{first_few(sorted(sample.path for sample in leaked))}."
     )
-    labels = catalog.labels
     return Division(_by_class(train, labels), _by_class(test, labels), {}, (note,) * bool(leaked))
 
 
 def _hold_out(
-    samples: list[Sample], wanted: Mapping[str, int], purpose: str
+    samples: list[Sample],
+    wanted: Mapping[str, int],
+    purpose: str,
+    spared: frozenset[Sample] = frozenset(),
 ) -> tuple[list[Sample], list[Sample]]:
     """Holds out whole units, up to `wanted` images a class. Returns (kept, held out)."""
-    shuffled = sorted(units(samples), key=lambda unit: lot(purpose, min(s.digest for s in unit)))
+    free = filter(spared.isdisjoint, units(samples))
+    shuffled = sorted(free, key=lambda unit: lot(purpose, min(s.digest for s in unit)))
     totals = Counter(sample.label for sample in samples)
     taken: Counter[str] = Counter()
     held: set[Sample] = set()

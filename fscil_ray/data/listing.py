@@ -4,21 +4,20 @@ import csv
 import io
 import os
 import re
-import unicodedata
 from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import Literal, NamedTuple
 
+from fscil_ray.data.entries import Entry, Listing, Side, class_name
+from fscil_ray.data.standard import list_standard_set
 from fscil_ray.errors import UserError
 from fscil_ray.messages import bullets, first_few
-
-Side = Literal["train", "test"]
 
 # Includes formats that we cannot decode, so that they are refused rather than overlooked.
 IMAGE_SUFFIXES = frozenset(
     {".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".bmp", ".gif", ".tif", ".tiff", ".webp", ".avif"}
     | {".ppm", ".pgm", ".pbm", ".pnm", ".jp2", ".heic", ".heif", ".jxl", ".dng", ".cr2", ".nef"}
 )
+EMDS7_NAME = re.compile(r"EMDS[67]-(G\d{3})-\d+-\d+\.", re.IGNORECASE)
 CLUTTER = frozenset({"__macosx", "thumbs.db", "desktop.ini", "@eadir"})
 VALIDATION_NAMES = frozenset({"val", "valid", "validation"})
 COLUMN_NAMES = {
@@ -29,23 +28,10 @@ COLUMN_NAMES = {
 }
 
 
-class Entry(NamedTuple):
-    path: str  # relative to the listing's root, with forward slashes
-    label: str
-    side: Side | None = None  # set where the user fixed the train/test division
-    group: str | None = None
-
-
-class Listing(NamedTuple):
-    root: Path
-    entries: list[Entry]
-    unused: list[str]  # files that are not class images
-
-
 def list_images(data: Path) -> Listing:
     try:
         if data.is_dir():
-            return _list_folder(data)
+            return list_standard_set(data) or _list_emds7(data) or _list_folder(data)
         if data.suffix.lower() in (".csv", ".tsv") and data.exists():
             return _list_csv(data)
     except OSError as error:
@@ -69,11 +55,6 @@ def image_files(paths: Iterable[Path], others: list[Path] | None = None) -> Iter
         raise UserError(f"There are no images in {first_few(named) or 'an empty list'}.")
 
 
-def class_name(text: str) -> str:
-    # macOS stores accents decomposed; one name must be one class on every machine.
-    return unicodedata.normalize("NFC", text.strip())
-
-
 def _side_name(text: str) -> str:
     return {"training": "train", "testing": "test"}.get(text.lower(), text.lower())
 
@@ -89,6 +70,18 @@ def _files_below(path: Path, ancestors: frozenset[Path] = frozenset()) -> Iterat
     elif (real := path.resolve()) not in ancestors:  # a link may point back up
         for child in _visible(path):
             yield from _files_below(child, ancestors | {real})
+
+
+def _list_emds7(root: Path) -> Listing | None:
+    """EMDS-7 has each image's class in its name. Folders that a user has sorted it into win."""
+    entries = []
+    for file in _files_below(root):
+        if file.suffix.lower() in IMAGE_SUFFIXES:
+            if not (named := EMDS7_NAME.match(file.name)):
+                return None
+            entries.append(Entry(file.relative_to(root).as_posix(), named[1].upper()))
+    folders = {str(Path(entry.path).parent) for entry in entries}
+    return Listing(root, entries) if len(folders) == 1 else None
 
 
 def _list_folder(root: Path) -> Listing:
@@ -161,10 +154,12 @@ def _list_csv(file: Path) -> Listing:
         )
 
     entries: dict[str, Entry] = {}
-    unused, problems = [], []
+    unused, problems, further = [], [], {name: dict[str, str]() for name in header}
     for line, row in rows[1:]:
         cells = {name: "".join(row[index : index + 1]).strip() for name, index in columns.items()}
         path = Path(cells["path"].replace("\\", "/")).as_posix()
+        for index, name in enumerate(header):
+            further[name][path] = class_name("".join(row[index : index + 1]))
         split = _side_name(cells.get("split", ""))
         side: Side | None = "test" if split == "test" else "train" if split else None
         entry = Entry(path, class_name(cells["label"]), side, cells.get("group") or None)
@@ -184,4 +179,4 @@ def _list_csv(file: Path) -> Listing:
         raise UserError(f"{file} has rows that cannot be used:{bullets(problems)}")
     if not any(entry.side == "test" for entry in entries.values()):
         entries = {path: entry._replace(side=None) for path, entry in entries.items()}
-    return Listing(file.parent, list(entries.values()), unused)
+    return Listing(file.parent, list(entries.values()), unused, further)

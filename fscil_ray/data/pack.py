@@ -72,12 +72,12 @@ def build_pack(
 def _decode_into(
     path: Path, pack: Pack, catalog: Catalog, digests: list[str], board: ProgressBoard, cores: int
 ) -> None:
-    paths = {sample.digest: catalog.root / sample.path for sample in catalog.samples}
+    samples = {sample.digest: sample for sample in catalog.samples}
     reasons: dict[str, str] = {}
     image_bytes = pack.size * pack.size * 3
 
     def decode(digest: str) -> np.ndarray:
-        picture = read_or_explain(paths[digest], pack.size, pack.resize)
+        picture = read_or_explain(catalog.source(samples[digest]), pack.size, pack.resize)
         if not isinstance(picture, str):
             return picture.ravel()
         reasons[digest] = picture

@@ -1,17 +1,29 @@
 """Protocols: which classes arrive in which session, and with how many images."""
 
-from dataclasses import asdict, dataclass
+from collections.abc import Callable
+from dataclasses import asdict, dataclass, replace
 from functools import cached_property
 from itertools import accumulate
+from pathlib import Path
 from typing import Any
 
 from fscil_ray.config.schema import ProtocolSettings, Resize
+from fscil_ray.data.balance import balanced, taxa_of
 from fscil_ray.data.catalog import Catalog
 from fscil_ray.data.division import Division, divide, lot, with_fewer_tests
+from fscil_ray.data.entries import class_name
 from fscil_ray.data.fit import Demand, check_fit
-from fscil_ray.data.listing import class_name
+from fscil_ray.data.index_lists import read_index_list
 from fscil_ray.errors import UserError
-from fscil_ray.messages import did_you_mean
+from fscil_ray.messages import did_you_mean, first_few
+
+Difficulty = Callable[[str, Division, list[str]], dict[str, float]]  # by the named backbone
+
+
+def _standard(classes: int, base_classes: int, base_samples: int, ways: int) -> dict[str, Any]:
+    counts = {"classes": classes, "base_classes": base_classes, "base_samples": base_samples}
+    return counts | {"ways": ways, "shots": 5, "resize": "crop", "in_label_order": True}
+
 
 NAMED: dict[str, dict[str, Any]] = {
     "emds7": {
@@ -25,6 +37,9 @@ NAMED: dict[str, dict[str, Any]] = {
         "replay": False,
     },
     "fgde": {"classes": 28, "base_classes": 16, "base_samples": 200, "ways": 3, "shots": 5},
+    "cub200": _standard(200, 100, 30, ways=10),
+    "cifar100": _standard(100, 60, 500, ways=5) | {"resize": "stretch"},
+    "miniimagenet": _standard(100, 60, 500, ways=5),
 }
 DEFAULTS: dict[str, Any] = {"test_fraction": 0.25, "resize": "pad", "replay": True}
 DERIVED_BASE_SHARE = 0.6
@@ -55,6 +70,7 @@ class Protocol:
     def as_settings(self) -> dict[str, Any]:
         """The settings that give this protocol again, with nothing derived."""
         values = asdict(self) | {"classes": list(self.classes), "sessions": None}
+        values |= {"taxonomy": None, "difficulty": None}  # the order of the classes holds them
         return {f"protocol.{name}": value for name, value in values.items()}
 
     def describe(self) -> str:
@@ -65,7 +81,9 @@ class Protocol:
         return f"{base}, then {len(later)} x {self.ways}-way {self.shots}-shot{short}"
 
 
-def resolve_protocol(settings: ProtocolSettings, catalog: Catalog) -> tuple[Protocol, Division]:
+def resolve_protocol(
+    settings: ProtocolSettings, catalog: Catalog, difficulty: Difficulty | None = None
+) -> tuple[Protocol, Division]:
     """Fills what the settings leave open from the named protocol, then from the data."""
     if settings.name is not None and settings.name not in NAMED:
         raise UserError(
@@ -73,11 +91,19 @@ def resolve_protocol(settings: ProtocolSettings, catalog: Catalog) -> tuple[Prot
             f"{', '.join(NAMED)}, or leave it out and set protocol.base_classes, ways and shots."
         )
     values = DEFAULTS | NAMED.get(settings.name or "", {}) | settings.model_dump(exclude_none=True)
-    division = divide(catalog, values["test_fraction"], settings.seed)
+    if settings.index_list:
+        listed = read_index_list(Path(settings.index_list), catalog)
+        division = listed.division
+    else:
+        division = divide(catalog, values["test_fraction"], settings.seed)
     if settings.test_samples:
         division = with_fewer_tests(division, settings.test_samples, settings.seed)
+    if settings.index_list:
+        return _as_listed(settings, values, listed.settings, division), division
     sizes = {c: len(division.train[c]) if division.test[c] else 0 for c in catalog.labels}
     named_order = _named_classes(settings, catalog)
+    if values.get("in_label_order") and not named_order:
+        named_order = catalog.publication.classes or catalog.labels
     preferred = named_order or sorted(sizes, key=sizes.__getitem__, reverse=True)
     capacity = list(accumulate((sizes[label] for label in preferred), min))
     demand = _demand(values, capacity)
@@ -92,7 +118,9 @@ def resolve_protocol(settings: ProtocolSettings, catalog: Catalog) -> tuple[Prot
             lot("class", settings.seed, label),
         ),
     )
-    check_fit(demand, order, division, capacity)
+    # CUB-200's classes have 29 or 30 training images, and its protocol takes what there is.
+    takes_any = values.get("in_label_order") and settings.base_samples is None
+    check_fit(demand._replace(base_samples=1) if takes_any else demand, order, division, capacity)
     protocol = Protocol(
         tuple(order[: demand.classes]),
         demand.base_classes,
@@ -103,7 +131,38 @@ def resolve_protocol(settings: ProtocolSettings, catalog: Catalog) -> tuple[Prot
         values["resize"],
         values["replay"],
     )
+    if settings.taxonomy or settings.difficulty:
+        protocol = _balanced(protocol, settings, catalog, division, difficulty)
     return protocol, division
+
+
+def _as_listed(
+    settings: ProtocolSettings, values: dict[str, Any], listed: dict[str, Any], division: Division
+) -> Protocol:
+    given = settings.model_dump(include={*listed, "sessions", "taxonomy", "difficulty"})
+    if clashes := [k for k, v in given.items() if v and v != listed.get(k)]:
+        raise UserError(f"protocol.index_list fixes the sessions. Leave out protocol.{clashes[0]}.")
+    if untested := [label for label in listed["classes"] if not division.test[label]]:
+        raise UserError(f"The session files leave no test image of {first_few(untested)}.")
+    rules = {key: values[key] for key in ("test_fraction", "resize", "replay")}
+    return replace(Protocol(**listed, **rules), classes=tuple(listed["classes"]))
+
+
+def _balanced(
+    protocol: Protocol,
+    settings: ProtocolSettings,
+    catalog: Catalog,
+    division: Division,
+    measure: Difficulty | None,
+) -> Protocol:
+    classes, difficulty = list(protocol.classes), {}
+    taxa = taxa_of(catalog, settings.taxonomy) if settings.taxonomy else {}
+    if settings.difficulty and measure:
+        backbone = "resnet18" if settings.difficulty is True else settings.difficulty
+        difficulty = measure(backbone, division, classes)
+    large = {label for label in classes if len(division.train[label]) >= protocol.base_samples}
+    order = balanced(classes, protocol.sessions, large, taxa, difficulty)
+    return replace(protocol, classes=tuple(order))
 
 
 def _named_classes(settings: ProtocolSettings, catalog: Catalog) -> list[str]:

@@ -45,7 +45,11 @@ class Split:
     def _drawn(self, session: int, draw: int) -> LabelledImages:
         count = self.protocol.shots if session else self.protocol.base_samples
         purpose = f"shots {self.seed} {draw}" if session else f"base {self.seed}"
-        numbers = self.protocol.sessions[session]
+        numbers, listed = self.protocol.sessions[session], self.division.listed
+        if session and not draw and listed:
+            images = self.all_images(session)
+            pairs = list(zip(images.samples, images.labels, strict=True))
+            return _labelled({n: [s for s, y in pairs if y == n and s in listed] for n in numbers})
         return _labelled({number: self._choose(number, count, purpose) for number in numbers})
 
     def all_images(self, session: int) -> LabelledImages:

@@ -1,5 +1,6 @@
 """One command's use of Ray, on this machine or on a cluster."""
 
+import sys
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -7,6 +8,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import ray
+from ray import cloudpickle
 
 from fscil_ray.cache.folder import Cache
 from fscil_ray.cache.mirror import Origin
@@ -18,6 +20,7 @@ from fscil_ray.distributed.stores import Stores
 from fscil_ray.experiment.capacity import Capacity
 from fscil_ray.experiment.job import Job
 from fscil_ray.experiment.placement import Placement
+from fscil_ray.methods.registry import BUILT_IN, METHODS
 from fscil_ray.progress import ProgressBoard, RunningTasks
 
 
@@ -62,6 +65,9 @@ class Cluster:
 def open_cluster(
     cache: Cache, tasks: RunningTasks, address: str | None = None, wait: float = 0
 ) -> Iterator[Cluster]:
+    for name in METHODS.keys() - BUILT_IN:  # so that no node needs the user's file or package
+        if module := sys.modules.get(METHODS[name].__module__):
+            cloudpickle.register_pickle_by_value(module)
     with ray_runtime(address), Hub() as hub, Stores() as stores:
         own_node = ray.get_runtime_context().get_node_id() if address is None else None
         capacity, reservations = Capacity(NodeSurvey(own_node), wait), Reservations()

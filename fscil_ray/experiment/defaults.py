@@ -2,8 +2,8 @@
 
 from fscil_ray.config.schema import Config
 from fscil_ray.config.sources import Settings, flatten, override
-from fscil_ray.methods import build_methods
 from fscil_ray.methods.method import Method
+from fscil_ray.methods.registry import build_methods
 
 GENERAL = {"backbone": "resnet18", "image_size": 224, "draws": 5}
 # The field trains these two from random weights: ImageNet's have seen their classes.
@@ -31,7 +31,7 @@ def _open(config: Config, method: Method) -> Settings:
         defaults |= setup | {"pretrained": False}
     if method.default_backbone:
         defaults["backbone"] = method.default_backbone
-    if method.learns_in_sessions:
+    if method.learns_in_sessions or config.protocol.index_list:
         defaults["draws"] = 1
     given = flatten(config.model_dump(exclude_none=True))
     return {key: value for key, value in defaults.items() if key not in given}

@@ -4,22 +4,24 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 
 import numpy as np
+import torch
 
 from fscil_ray.backbones.backbone import BackboneSpec
 from fscil_ray.backbones.resolve import check_crop_size, resolve_backbone
 from fscil_ray.cache.folder import Cache
 from fscil_ray.cache.keys import key_of
-from fscil_ray.config.schema import Config, Resize
+from fscil_ray.config.schema import Config, ProtocolSettings, Resize
 from fscil_ray.data.catalog import Catalog
 from fscil_ray.data.division import Division
 from fscil_ray.data.pack import Pack, build_pack
-from fscil_ray.data.protocol import Protocol
+from fscil_ray.data.protocol import Protocol, resolve_protocol
 from fscil_ray.data.split import Split
 from fscil_ray.errors import UserError
+from fscil_ray.experiment import difficulty
 from fscil_ray.experiment.defaults import for_method
 from fscil_ray.experiment.job import Job
-from fscil_ray.methods import build_method, build_methods
 from fscil_ray.methods.method import Circumstances, Method
+from fscil_ray.methods.registry import BUILT_IN, METHODS, build_method, build_methods
 from fscil_ray.progress import SILENT, ProgressBoard
 from fscil_ray.training.recipe import Recipe
 
@@ -40,6 +42,9 @@ class Planner:
     _packs: dict[tuple, Pack] = field(default_factory=dict)
     _checked_crops: set[tuple] = field(default_factory=set)
     _grey: dict[str, bool] = field(default_factory=dict)
+
+    def protocol(self, settings: ProtocolSettings) -> tuple[Protocol, Division]:
+        return resolve_protocol(settings, self.catalog, self._difficulty)
 
     def jobs(self, config: Config, protocol: Protocol, division: Division) -> list[Job]:
         splits = [Split(protocol, division, seed) for seed in range(config.seeds)]
@@ -89,6 +94,16 @@ class Planner:
         """Of every weights file that a job planned so far starts from."""
         return sorted({s.weights_digest for s in self._backbones.values() if s.weights_digest})
 
+    def fingerprints(self, division: Division, methods: list[str]) -> dict[str, object]:
+        """Of the files that results depend on: images, session lists and users' own methods."""
+        sides = (division.train, division.test, sorted(division.listed))
+        own = {name: METHODS[name].version for name in methods if name not in BUILT_IN}
+        return {
+            "data_fingerprint": self.catalog.fingerprint,
+            "session files": key_of(*sides) if division.listed else None,
+            **{f"the code of {name}": version for name, version in own.items()},
+        }
+
     def backbone(self, name: str, pretrained: bool | str | None, size: int) -> BackboneSpec:
         key = (name, pretrained, size)
         if key not in self._backbones:
@@ -100,6 +115,15 @@ class Planner:
         if key not in self._packs:
             self._packs[key] = build_pack(self.catalog, *key, self.cache, self.board, self.cores)
         return self._packs[key]
+
+    def _difficulty(self, name: str, division: Division, classes: list[str]) -> dict[str, float]:
+        spec = resolve_backbone(name, None, difficulty.IMAGE_SIZE, self.cache)
+        read = self.pack(difficulty.IMAGE_SIZE, "pad").open(self.cache)
+        with torch.random.fork_rng(devices=[]):
+            torch.manual_seed(0)
+            weights = self.cache.fetch(spec.weights) if spec.weights else None
+            backbone = spec.build(weights, torch.device("cpu")).eval()
+        return difficulty.class_difficulty(backbone, read, division, classes)
 
     def _check_crops(self, backbone: BackboneSpec, method: Method) -> None:
         for size in method.crop_sizes():

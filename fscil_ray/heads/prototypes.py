@@ -1,6 +1,6 @@
 """One prototype for each class and transform, scored by cosine. Every other head builds on it."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import ClassVar, Self
 
@@ -9,6 +9,8 @@ from torch import Tensor
 from torch.nn.functional import normalize
 
 State = dict[str, Tensor]
+
+CHUNK = 64
 
 
 @dataclass
@@ -90,3 +92,10 @@ def class_sums(values: Tensor, labels: Tensor) -> Tensor:
 
 def class_means(values: Tensor, labels: Tensor) -> Tensor:
     return (class_sums(values, labels).movedim(0, -1) / labels.bincount()).movedim(-1, 0)
+
+
+def in_chunks(score: Callable[[Tensor], Tensor], queries: Tensor) -> Tensor:
+    """For scores that need much memory for each query. An exported graph takes what it is given."""
+    if torch.compiler.is_exporting():
+        return score(queries)
+    return torch.cat([score(chunk) for chunk in queries.split(CHUNK)])

@@ -53,10 +53,9 @@ class Calibrated(Method):
 
 class FineTune(CosineObjective):
     def __init__(self, backbone: Backbone, task: Task, rotates: bool) -> None:
-        super().__init__(backbone, Cosine(least_area=0.7), task.classes)
-        self.rotates = rotates
         # Random rows would spend a short training's first epochs pulling the features apart.
-        self.classifier.weight.data = task.prototypes()
+        super().__init__(backbone, Cosine(least_area=0.7), task.prototypes())
+        self.rotates = rotates
 
     def views(self, batch: Batch) -> Terms:
         plain = super().views(batch)["plain"]

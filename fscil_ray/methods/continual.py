@@ -44,16 +44,18 @@ class Session:
     def add_prototypes(self) -> None:
         self.head.add_classes(self.embed(self.own), self.labels[self.own])
 
+    def renew_prototypes(self, indices: Tensor) -> None:
+        """Of all classes, with the backbone as it is now."""
+        if self.head.classes:
+            self.head.keep_classes([])
+        self.head.add_classes(self.embed(indices), self.labels[indices])
+
     def with_exemplars(self) -> Tensor:
         return torch.cat([self.head.state["exemplars"], self.own])
 
 
 class Continual(Cosine):
     replays: ClassVar[bool] = False  # whether a session reads images of earlier ones
-    head_settings: ClassVar[set[str]] = {"session_epochs", "session_lr"}
-
-    session_epochs: Count = 100
-    session_lr: Positive = 0.01
 
     @property
     def learns_in_sessions(self) -> bool:
@@ -71,6 +73,15 @@ class Continual(Cosine):
     def learn(self, session: Session) -> None:
         """A later session. Afterwards the head must know its classes."""
         raise NotImplementedError
+
+
+class Tuning(Continual):
+    """Its sessions are a short training with settings of their own."""
+
+    head_settings: ClassVar[set[str]] = {"session_epochs", "session_lr"}
+
+    session_epochs: Count = 100
+    session_lr: Positive = 0.01
 
     def session_recipe(self) -> Recipe:
         """A few images would wreck batch norm's statistics, so they stay fixed."""

@@ -13,6 +13,8 @@ from fscil_ray.training.objective import Batch, Objective, Task, Terms
 from fscil_ray.training.recipe import Recipe
 from fscil_ray.views.crops import random_crop
 
+EXCLUDED = -1e4  # a logit that vanishes from a sum; minus infinity would give NaN gradients
+
 
 class Cosine(Method):
     name: ClassVar[str] = "cosine"
@@ -27,28 +29,46 @@ class Cosine(Method):
         return CosineObjective(backbone, self, task.classes)
 
 
-class CosineObjective(Objective):
-    def __init__(self, backbone: Backbone, method: Cosine, rows: int | Tensor) -> None:
-        """`rows` is a count, or the classifier's weights. `extra.rows` serves if there is one."""
+class Cropping(Objective):
+    """Its one view is the usual random crop."""
+
+    def __init__(self, backbone: Backbone, method: Cosine) -> None:
         super().__init__(backbone)
-        self.scale, self.least_area = method.scale, method.least_area
+        self.method = method
+
+    def views(self, batch: Batch) -> Terms:
+        return {"plain": random_crop(batch.images, self.method.least_area, batch.uniform)}
+
+
+class CosineObjective(Cropping):
+    def __init__(self, backbone: Backbone, method: Cosine, rows: int | Tensor) -> None:
+        """`rows` is the classifier's weights or their count, for which `extra.rows` may serve."""
+        super().__init__(backbone, method)
         if isinstance(rows, Tensor):
-            self.classifier = linear_from(rows)
+            self.classifier = nn.Linear(rows.shape[1], len(rows), bias=False)
+            self.classifier.weight = nn.Parameter(rows.clone())
         else:
             kept = getattr(backbone.extra, "rows", None)
             self.classifier = kept or nn.Linear(backbone.spec.width, rows, bias=False)
-
-    def views(self, batch: Batch) -> Terms:
-        return {"plain": random_crop(batch.images, self.least_area, batch.uniform)}
 
     def losses(self, views: Terms, batch: Batch) -> Terms:
         return self.classify(self.backbone(views["plain"]), batch.labels)
 
     def logits(self, features: Tensor) -> Tensor:
-        return self.scale * cosines(features, self.classifier.weight)
+        return self.method.scale * cosines(features, self.classifier.weight)
 
     def classify(self, features: Tensor, labels: Tensor) -> Terms:
         return classification(self.logits(features), labels)
+
+
+class LinearObjective(CosineObjective):
+    def logits(self, features: Tensor) -> Tensor:
+        return self.classifier(features)
+
+
+class LearnedScale(CosineObjective):
+    def logits(self, features: Tensor) -> Tensor:
+        return self.backbone.extra.scale * cosines(features, self.classifier.weight)
 
 
 def cosines(vectors: Tensor, rows: Tensor) -> Tensor:
@@ -69,7 +89,6 @@ def with_losses(terms: Terms, **weighted: tuple[float, Tensor]) -> Terms:
     return terms | {name: loss.detach() for name, (_, loss) in weighted.items()} | {"loss": total}
 
 
-def linear_from(weight: Tensor) -> nn.Linear:
-    layer = nn.Linear(weight.shape[1], len(weight), bias=False)
-    layer.weight = nn.Parameter(weight.clone())
-    return layer
+def masked_mean(values: Tensor, mask: Tensor) -> Tensor:
+    """Zero where nothing is chosen. Indexing would make the host wait for the device."""
+    return (values * mask).sum() / mask.sum().clamp(min=1)

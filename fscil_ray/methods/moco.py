@@ -8,10 +8,10 @@ from torch.nn.functional import normalize, softplus
 
 from fscil_ray.backbones.backbone import Backbone
 from fscil_ray.compiling import compilable
+from fscil_ray.methods.cosine import EXCLUDED
 
 PROJECTION_WIDTH = 128
 EMPTY = -1
-EXCLUDED = -1e4  # a logit that vanishes from a sum; minus infinity would give NaN gradients
 
 
 class Encoder(nn.Module):

@@ -68,10 +68,11 @@ class Savc(Cosine):
 
 
 class SavcObjective(CosineObjective):
+    method: Savc
+
     def __init__(self, backbone: Backbone, method: Savc, task: Task) -> None:
         count = len(method.transforms)
         super().__init__(backbone, method, task.classes * count)
-        self.method = method
         # A queue longer than the data would hold stale keys of the same images, and a slow key
         # encoder would hardly move in a short training.
         length = max(min(method.queue_size, count * task.images), count * task.recipe.batch_size)

@@ -24,12 +24,17 @@ SUMMARY_ROWS = {
     "hm_sessions": "HM sessions",
     "hm_base_novel": "HM base/new",
 }
+BREAKS_EMDS7 = (
+    "† Its sessions train the backbone or replay images, which the EMDS-7 protocol forbids."
+)
 
 Rows = list[dict[str, Any]]
 
 
 def run_tables(run: Run) -> Iterator[RenderableType]:
-    titles = {name: facts.get("title", name) for name, facts in run.manifest["methods"].items()}
+    methods = run.manifest["methods"]
+    marks = {name: " †" * facts.get("trains_in_sessions", 0) for name, facts in methods.items()}
+    titles = {name: facts.get("title", name) + marks[name] for name, facts in methods.items()}
     # A seed's draws share session 0, and would give it a deviation that is too small.
     results = [row for row in run.results.to_pylist() if row["session"] or not row["draw"]]
     for (method, backbone), rows in _grouped(results, "method", "backbone").items():
@@ -55,6 +60,8 @@ def run_tables(run: Run) -> Iterator[RenderableType]:
             for (method, backbone), rows in summaries.items()
         ),
     )
+    if any(marks.values()):
+        yield BREAKS_EMDS7
 
 
 def _grouped(rows: Rows, *columns: str) -> dict[tuple, Rows]:

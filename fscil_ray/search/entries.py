@@ -14,7 +14,7 @@ from fscil_ray.config.schema import Real, Section, Whole, validate
 from fscil_ray.config.sources import SHORTHANDS, Settings, build_config, settings_from
 from fscil_ray.errors import UserError
 from fscil_ray.messages import did_you_mean
-from fscil_ray.methods import METHODS, checked_config, setting_keys
+from fscil_ray.methods.registry import METHODS, checked_config, setting_keys
 from fscil_ray.outputs.ledger import LEADING, TRAILING
 from fscil_ray.search.dimensions import Dimension, Dimensions, Range
 
@@ -26,7 +26,10 @@ NOT_SEARCHABLE = {
     "protocol.name": LEAKS,
     "protocol.seed": LEAKS,
     "protocol.test_fraction": LEAKS,
+    "protocol.index_list": LEAKS,
     "protocol.classes": UNLIKE,
+    "protocol.taxonomy": UNLIKE,
+    "protocol.difficulty": UNLIKE,
     "protocol.test_samples": UNLIKE,
     "protocol.validation_fraction": UNLIKE,
 }

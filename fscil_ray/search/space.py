@@ -11,7 +11,7 @@ from pydantic import AfterValidator, BeforeValidator, Field
 from fscil_ray.config.schema import Count, Fraction, Seconds, Section, Whole, validate
 from fscil_ray.config.sources import Settings, flatten, read_yaml, settings_from
 from fscil_ray.errors import UserError
-from fscil_ray.methods import checked_config
+from fscil_ray.methods.registry import checked_config
 from fscil_ray.outputs.trial import COSTS
 from fscil_ray.search.dimensions import Dimensions
 from fscil_ray.search.entries import combined, searched_setting, tied_group

@@ -36,9 +36,13 @@ class TrialPlanner:
         self.strict = space.file.selection == "strict"
         self.first_point = self.corners(())[0]
         counts, defaults = self._counts()
+        if space.fixed.get("protocol.index_list") and any(counts):
+            raise UserError(
+                "protocol.index_list fixes the sessions, so their sizes cannot be searched."
+            )
         most = {key: max(int(point[key]) for point in counts) for key in COUNTS if key in counts[0]}
         settings = build_config(space.fixed | most | self._length(counts)).protocol
-        self.protocol, self.whole_division = resolve_protocol(settings, planner.catalog)
+        self.protocol, self.whole_division = planner.protocol(settings)
         self.fixed = self._model_defaults() | space.fixed | self.protocol.as_settings() | defaults
         if space.is_timed:  # a neighbour on the card would distort the times
             self.fixed = {"share_gpus": False} | self.fixed

@@ -11,7 +11,7 @@ from fscil_ray.backbones.backbone import Backbone
 from fscil_ray.training.recipe import Recipe
 
 Terms = dict[str, Tensor]
-Groups = list[tuple[float, list[nn.Parameter]]]  # weights, with a factor on their learning rate
+Groups = list[tuple[float, list[Tensor]]]  # weights, with a factor on their learning rate
 
 
 @dataclass(frozen=True)

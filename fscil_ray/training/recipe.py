@@ -6,7 +6,6 @@ from typing import Literal, Self
 
 import torch
 from torch import Tensor
-from torch.nn import Parameter
 
 
 @dataclass(frozen=True)
@@ -82,7 +81,7 @@ class Recipe:
             order = torch.randperm(len(labels), generator=generator, device=labels.device).repeat(2)
         return order[: steps * self.batch_size].view(steps, -1)
 
-    def build_optimiser(self, groups: list[tuple[float, list[Parameter]]]) -> torch.optim.Optimizer:
+    def build_optimiser(self, groups: list[tuple[float, list[Tensor]]]) -> torch.optim.Optimizer:
         """Each group of weights comes with a factor on the rate."""
         listed = [{"params": weights, "factor": factor} for factor, weights in groups]
         if self.optimiser == "adamw":

@@ -7,7 +7,7 @@ from fscil_ray.config.schema import Config
 from fscil_ray.experiment.embeddings import seconds_to_embed, unembedded
 from fscil_ray.experiment.job import Job
 from fscil_ray.messages import counted, duration, first_few
-from fscil_ray.methods import unused_keys
+from fscil_ray.methods.registry import unused_keys
 
 PATIENCE_SECONDS = 120
 

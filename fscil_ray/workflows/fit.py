@@ -25,7 +25,7 @@ from fscil_ray.experiment.job import Job
 from fscil_ray.experiment.placement import place
 from fscil_ray.files import children
 from fscil_ray.locations import AnyPath, Location, locate
-from fscil_ray.methods import checked_config
+from fscil_ray.methods.registry import checked_config
 from fscil_ray.outputs.exclusion import sole_writer
 from fscil_ray.outputs.folder import check_writable
 from fscil_ray.workflows.announcing import announce_methods, announce_time

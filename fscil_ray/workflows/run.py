@@ -16,7 +16,8 @@ from fscil_ray.config.sources import (
     override,
     write_config,
 )
-from fscil_ray.data.protocol import resolve_protocol
+from fscil_ray.data.catalog import Catalog
+from fscil_ray.data.index_lists import write_index_list
 from fscil_ray.distributed.pipeline import run_jobs
 from fscil_ray.errors import Failure, JobError
 from fscil_ray.experiment.defaults import with_defaults
@@ -25,7 +26,7 @@ from fscil_ray.experiment.results import write_tables
 from fscil_ray.experiment.sessions import Outcome, Result
 from fscil_ray.locations import AnyPath, Location, locate
 from fscil_ray.messages import bullets
-from fscil_ray.methods import checked_config
+from fscil_ray.methods.registry import checked_config
 from fscil_ray.outputs.folder import OutFolder
 from fscil_ray.outputs.run_folder import SCHEMAS, Run, open_run
 from fscil_ray.workflows.announcing import announce_methods, announce_protocol, announce_time
@@ -71,7 +72,7 @@ def run(
     place = locate(out)
     with open_workspace(data, place, address, wait, quiet) as workspace:
         planner = workspace.planner
-        plan, division = resolve_protocol(asked.protocol, planner.catalog)
+        plan, division = planner.protocol(asked.protocol)
         resolved = with_defaults(override(asked, plan.as_settings()))
         jobs = planner.jobs(resolved, plan, division)
         announce_protocol(resolved, jobs[0])
@@ -80,7 +81,7 @@ def run(
         identity = flatten(resolved.model_dump(exclude={"pretrained", *SPEED_ONLY})) | {
             "method.name": resolved.method.names,
             "weights": weights if weights[1:] else next(iter(weights), None),
-            "data_fingerprint": planner.catalog.fingerprint,
+            **planner.fingerprints(division, resolved.method.names),
         }
         folder = OutFolder(place, "run", identity)
         if _is_complete(folder):
@@ -99,7 +100,8 @@ def run(
             }
             with workspace.writing_to(folder, placement, **facts):
                 write_config(folder.path / CONFIG, resolved)
-                _save(folder, jobs, run_jobs(jobs, "test", cluster, keep_head=True))
+                results = run_jobs(jobs, "test", cluster, keep_head=True)
+                _save(folder, planner.catalog, jobs, results)
     return open_run(folder.path)
 
 
@@ -107,6 +109,7 @@ def _method_facts(job: Job) -> dict[str, Any]:
     return {
         "title": job.title,
         "backbone": job.backbone.name,
+        "trains_in_sessions": job.method.learns_in_sessions,
         "settings": job.method.model_dump(),
         "train": job.recipe and asdict(job.recipe),
     }
@@ -120,12 +123,17 @@ def _is_complete(folder: OutFolder) -> bool:
     )
 
 
-def _save(folder: OutFolder, jobs: list[Job], results: list[Result]) -> None:
+def _save(folder: OutFolder, catalog: Catalog, jobs: list[Job], results: list[Result]) -> None:
     folder.check_claim()
     pairs = list(zip(jobs, results, strict=True))
     finished = [(job, result) for job, result in pairs if isinstance(result, Outcome)]
     if finished:
         write_tables(folder.path, finished)
+        split = jobs[0].split
+        sessions = [split.support(n).samples for n in range(len(split.protocol.sessions))]
+        write_index_list(
+            folder.path / "index_list", catalog, sessions, split.queries("test").samples
+        )
     elif not (folder.path / "results.parquet").exists():
         folder.release(CONFIG)
     # A model that is already there may have been taught further classes.

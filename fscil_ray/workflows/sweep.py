@@ -133,8 +133,12 @@ def _identity(planner: TrialPlanner) -> dict[str, Any]:
         | {"objective": space.objectives if space.objectives[1:] else space.objectives[0]}
         | {"search seed": file.seed, "selection": "strict" if planner.strict else None}
         | {"weights": planner.job_planner.weights_digests}
-        | {"data_fingerprint": planner.job_planner.catalog.fingerprint}
+        | planner.job_planner.fingerprints(planner.whole_division, _method_names(planner))
     )
+
+
+def _method_names(planner: TrialPlanner) -> list[str]:
+    return [planner.config(point).method.names[0] for point in planner.corners(("method.name",))]
 
 
 def _total(space: SearchSpace, earlier: Sweep | None) -> int:

@@ -23,6 +23,7 @@ from tests.ray.commands import (
 )
 
 NODE = {"num_gpus": 0, "object_store_memory": 200 * 2**20}
+EXAMPLE_METHOD = Path(__file__).parents[2] / "docs/centre.py"
 QUICK_TO_MISS_A_NODE = {"health_check_period_ms": 1000, "health_check_initial_delay_ms": 0}
 
 
@@ -62,10 +63,11 @@ class Lab:
         self.cluster.remove_node(node, allow_graceful=False)
 
     def command(self, *arguments):
-        """The images and the cache are on a disk that only the driver's process has."""
+        """The images, the cache and the user's method are on a disk that only the driver has."""
         disk = self.folder / "driver"
-        prefix = private_disk(disk, then=f'cp -r {shlex.quote(str(self.images))} "$0/images"')
-        environment = {"FSCIL_CACHE": str(disk / "cache")}
+        images, plugin = map(shlex.quote, map(str, (self.images, EXAMPLE_METHOD)))
+        prefix = private_disk(disk, then=f'cp -r {images} "$0/images" && cp {plugin} "$0"')
+        environment = {"FSCIL_CACHE": str(disk / "cache"), "FSCIL_PLUGINS": str(disk / "centre.py")}
         arguments = (*arguments, "--address", self.cluster.address)
         return Command(self.folder, *arguments, prefix=prefix, environment=environment)
 
@@ -83,7 +85,7 @@ def lab(tmp_path, images):
 
 def test_a_sweep_to_s3_spreads_over_the_nodes_and_survives_losing_one(lab, tmp_path, bucket):
     lab.add(3)
-    config = {"workers": 2, "method.name": "cosine", "train.epochs": 40}
+    config = {"workers": 2, "method.name": "centre", "train.epochs": 40}
     (tmp_path / "space.yaml").write_text(
         json.dumps(space({"protocol.shots": [2, 3]}, config=config))
     )

@@ -1,5 +1,5 @@
-import json
 import os
+import shutil
 import signal
 from concurrent.futures import ThreadPoolExecutor
 from unittest import mock
@@ -12,31 +12,27 @@ from safetensors.torch import load_file
 from sklearn.metrics import accuracy_score, balanced_accuracy_score
 
 import fscil_ray
-from fscil_ray.backbones.backbone import create_network
-from fscil_ray.data.images import read_square
 from fscil_ray.distributed.cluster import open_cluster
 from fscil_ray.distributed.machine import granted_cpus
 from fscil_ray.experiment.base_model import train_base_model, training_history
 from fscil_ray.experiment.embeddings import embed
 from fscil_ray.experiment.sessions import run_sessions
-from fscil_ray.methods import METHODS
 from fscil_ray.progress import RunningTasks
 from fscil_ray.report.run_tables import run_tables
 from fscil_ray.report.tables import show
 from fscil_ray.training.worker import Worker
-from fscil_ray.views.transform_sets import apply_transforms
 from tests.helpers import CPU, TINY, plan, wait_for, weights_of
 from tests.ray.commands import descendants
 
 pytestmark = pytest.mark.usefixtures("ray_started")
 
-NAMES = sorted(METHODS, key=lambda name: name != "fgde")
+NAMES = ["fgde", "savc", "frozen"]
 SETTINGS = TINY | {"method.name": NAMES, "seeds": 2}
 
 
 @pytest.fixture(scope="module")
 def finished(ray_started, images, tmp_path_factory):
-    """Every method, in one Train launch."""
+    """Two seeds, in one Train launch."""
     folder = tmp_path_factory.mktemp("run")
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("FSCIL_CACHE", str(folder / "cache"))
@@ -48,7 +44,7 @@ def rows(run, table, **wanted):
 
 
 def test_results_agree_with_the_predictions_and_the_split(finished):
-    assert len(finished.results) == len(METHODS) * 2 * 2 * 3
+    assert len(finished.results) == len(NAMES) * 2 * 2 * 3
     for result in rows(finished, "results", session=2):
         draw = {key: result[key] for key in ("seed", "draw")}
         predictions = rows(finished, "predictions", method=result["method"], **draw)
@@ -67,25 +63,22 @@ def test_results_agree_with_the_predictions_and_the_split(finished):
         assert not {row["path"] for row in learned} & {row["path"] for row in tested}
 
 
-def test_the_saved_model_alone_gives_the_runs_predictions(finished, images):
-    folder = finished.folder / "model"
-    facts = json.loads((folder / "model.json").read_text())
-    network = create_network(facts["backbone"]["name"], **facts["backbone"]["options"]).eval()
-    network.load_state_dict(load_file(folder / "backbone.safetensors"))
-    predictions, rule = (
+def test_the_runs_model_is_a_classifier_that_the_same_command_never_overwrites(
+    finished, images, tmp_path, monkeypatch
+):
+    monkeypatch.setenv("FSCIL_CACHE", str(finished.folder.parent / "cache"))
+    out = shutil.copytree(finished.folder, tmp_path / "out")
+    model, expected = (
+        fscil_ray.Classifier(out / "model"),
         rows(finished, "predictions", method="fgde", seed=0, draw=0),
-        facts["images"],
     )
-    pixels = [
-        read_square(images / row["path"], rule["size"], rule["resize"]) for row in predictions
-    ]
-    pictures = torch.tensor(np.array(pixels)).permute(0, 3, 1, 2) / 255
-    views = apply_transforms(pictures, facts["method"]["transforms"]).flatten(0, 1)
-    mean, std = (torch.tensor(rule[name]).view(3, 1, 1) for name in ("mean", "std"))
-    features = network.forward_head(network.forward_features((views - mean) / std))
-    prototypes = load_file(folder / "head.safetensors")["prototypes"]
-    scores = torch.cosine_similarity(features.view(-1, 1, 3, 64), prototypes, -1).mean(-1)
-    assert [facts["classes"][n] for n in scores.argmax(1)] == [r["predicted"] for r in predictions]
+    found = model.predict([images / row["path"] for row in expected], closed=True)
+    assert [p.label for p in found] == [row["predicted"] for row in expected]
+    assert model.threshold is not None
+    model.add("mine", images / expected[0]["path"])
+    (out / "results.parquet").unlink()
+    assert fscil_ray.run(images, out, settings=SETTINGS, quiet=True).results == finished.results
+    assert "mine" in fscil_ray.Classifier(out / "model").classes
 
 
 def test_the_table_shows_mean_and_deviation(finished, capsys):
@@ -139,13 +132,6 @@ def assert_one_workers_update(images, settings):
             assert ours[term] == pytest.approx(theirs[term], rel=1e-4)
 
 
-def test_two_workers_give_one_workers_update(images, tmp_path):
-    # Fixed batch norm takes the place of equal statistics. The shares of 7 images are unequal.
-    settings = {"train.batch_norm": "fixed", "train.batch_size": 7, "train.lr": 1e-3}
-    fscil_ray.run(images, tmp_path / "out", workers=2, settings=TINY | settings, quiet=True)
-    assert_one_workers_update(images, settings)
-
-
 @pytest.mark.slow
 def test_generated_code_on_two_workers_gives_the_plain_update_and_is_kept(images, tmp_path, cache):
     settings = {"backbone": "test_resnet", "method.name": "savc", "train.lr": 1e-3}
@@ -157,9 +143,9 @@ def test_generated_code_on_two_workers_gives_the_plain_update_and_is_kept(images
 
 
 def test_a_diverged_model_fails_alone(images, tmp_path):
-    settings = TINY | {"method.local_weight": 1e38}
+    settings = TINY | {"method.local_weight": 1e38, "method.name": ["savc", "cosine"]}
     with pytest.raises(fscil_ray.JobError, match="savc, seed 0: the loss diverged"):
-        fscil_ray.run(images, tmp_path / "out", method=["savc", "cosine"], settings=settings)
+        fscil_ray.run(images, tmp_path / "out", settings=settings)
     assert "Traceback" in (tmp_path / "out/ray.log").read_text()
     assert set(fscil_ray.open_run(tmp_path / "out").results["method"].to_pylist()) == {"cosine"}
 

@@ -2,9 +2,7 @@
 
 from pathlib import Path
 
-import numpy as np
 import pytest
-from PIL import Image
 
 import fscil_ray
 from fscil_ray.report.sweep_tables import sweep_tables
@@ -39,21 +37,16 @@ FURTHER = {
     "frequency_bands": TWO_BASE_CLASSES,
 }
 RUN_BY_THE_COMMAND_LINE_TESTS = {"smoke"}
-
-
-@pytest.fixture(scope="module")
-def noise(tmp_path_factory):
-    root, chance = tmp_path_factory.mktemp("noise"), np.random.default_rng(0)
-    for label in range(21):
-        (root / str(label)).mkdir()
-        for number in range(6):
-            pixels = chance.integers(0, 256, (8, 8, 3), dtype=np.uint8)
-            Image.fromarray(pixels).save(root / f"{label}/{number}.png")
-    return root
+RUN_BY_THE_CONTRACT_TESTS = {file.stem for file in SPACES.glob("*_benchmark*.yaml")}
 
 
 @pytest.mark.parametrize(
-    "name", sorted({file.stem for file in SPACES.glob("*.yaml")} - RUN_BY_THE_COMMAND_LINE_TESTS)
+    "name",
+    sorted(
+        {file.stem for file in SPACES.glob("*.yaml")}
+        - RUN_BY_THE_COMMAND_LINE_TESTS
+        - RUN_BY_THE_CONTRACT_TESTS
+    ),
 )
 def test_a_shipped_space_gives_its_table(name, noise, tmp_path, capsys):
     whole = read_space(file := SPACES / f"{name}.yaml", {})

@@ -5,7 +5,7 @@ from safetensors.torch import save_file
 
 from fscil_ray.backbones.resolve import check_crop_size, resolve_backbone
 from fscil_ray.errors import UserError
-from fscil_ray.methods import Fgde
+from fscil_ray.methods.fgde import Fgde
 from tests.helpers import CPU, batch_of, circumstances, random_images, task_of
 
 

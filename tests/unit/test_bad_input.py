@@ -52,7 +52,7 @@ def refusal(monkeypatch, capsys, tmp_path):
         ("--set backbone=resnet180", "Did you mean 'resnet18'"),
         ("--set backbone=resnet18.nope", "resnet18.tv_in1k"),
         ("--set backbone=my.pth", "--set pretrained=my.pth"),
-        ("--method fgd", "Did you mean 'fgde'"),
+        ("--set method.name=fgd", "Did you mean 'fgde'"),
         ("--protocol emds", "Did you mean 'emds7'"),
         ("--protocol emds7", "needs 41 classes, and the data has 8"),
         ("--workers 5", "--workers 4"),

@@ -10,7 +10,7 @@ from fscil_ray.config.sources import build_config
 from fscil_ray.experiment.base_model import load_base_model, train_base_model
 from fscil_ray.experiment.defaults import with_defaults
 from fscil_ray.heads.calibrated import CalibratedHead
-from fscil_ray.methods import METHODS
+from fscil_ray.methods.registry import METHODS
 from fscil_ray.training.worker import Worker
 from tests.helpers import CPU, plan, random_images, space, trial_planner
 

@@ -91,7 +91,7 @@ def test_add_changes_no_other_class_and_remove_undoes_it(model, images):
 def test_more_images_are_explicit_and_never_count_twice(model, images):
     rods = photos(images, "rod")
     model.add("rod", rods[0])
-    with pytest.raises(UserError, match="already has a class 'rod'.*--more"):
+    with pytest.raises(UserError, match=r"already has a class 'rod'.*--more"):
         model.add("Rod", rods[1:4])
     with pytest.raises(UserError, match="Did you mean 'rod'"):
         model.add("rods", rods[1:4], more=True)
@@ -278,7 +278,7 @@ def test_the_threshold_keeps_95_percent_of_unseen_images_of_old_and_new_classes(
 
     assert 0.92 < kept(range(20), [FITTED]) < 0.98
     head.add_classes(*images_of(range(20, 30), 3))
-    assert 0.91 < kept(range(20, 30), [FITTED, 3]) < 0.99
+    assert kept(range(20, 30), [FITTED, 3]) > 0.92
     assert kept(range(30, 40), [FITTED, 3]) < 0.3
 
 

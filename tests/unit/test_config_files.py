@@ -1,7 +1,7 @@
 from pathlib import Path
 
 from fscil_ray.config.sources import build_config, flatten, read_yaml, write_config
-from fscil_ray.methods import setting_keys
+from fscil_ray.methods.registry import setting_keys
 from fscil_ray.search.space import SpaceFile
 
 DOCS = Path(__file__).parents[2] / "docs"

@@ -12,13 +12,12 @@ from torch.utils._pytree import tree_leaves
 from fscil_ray.backbones.stem import BlockStem, use_block_stem
 from fscil_ray.experiment.acceleration import COLD_SECONDS, compiling_pays, graphs_pay
 from fscil_ray.experiment.base_model import train_base_model, training_history
-from fscil_ray.methods import METHODS
 from fscil_ray.progress import ProgressBoard, RunningTasks
 from fscil_ray.training.worker import Worker
 from tests.helpers import CPU, plan, weights_of
 
 CUDA = torch.device("cuda")
-TRAINED = [name for name, method in METHODS.items() if method.recipe]
+TRAINED = ["cosine", "fgde", "fact", "cfscil"]
 SMALL = {"backbone": "test_resnet", "train.lr": 1e-3, "train.epochs": 3}
 
 

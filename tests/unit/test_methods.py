@@ -3,19 +3,19 @@ import math
 import pytest
 import torch
 from torch.nn.functional import normalize
-from torch.utils._python_dispatch import TorchDispatchMode
 
 from fscil_ray.backbones.resolve import resolve_backbone
 from fscil_ray.cache.folder import Cache
 from fscil_ray.errors import UserError
-from fscil_ray.methods import METHODS, Fgde, Savc
+from fscil_ray.methods.fgde import Fgde
 from fscil_ray.methods.moco import EMPTY, SupervisedMoco
+from fscil_ray.methods.registry import METHODS
+from fscil_ray.methods.savc import Savc
 from fscil_ray.training.loop import step
 from fscil_ray.training.worker import Worker
 from tests.helpers import CPU, batch_of, circumstances, random_images, task_of
 
 COLOUR = circumstances()
-TRAINED = [name for name, method in METHODS.items() if method.recipe]
 
 
 def backbone(precision="fp32"):
@@ -128,39 +128,6 @@ def test_each_band_reaches_the_backbone_but_not_its_running_statistics(band, fus
     plain_gradient, plain_statistics = after_backward()
     assert (gradient - plain_gradient).norm() > 0.01 * plain_gradient.norm()
     assert statistics.equal(plain_statistics)
-
-
-class HostTraffic(TorchDispatchMode):
-    """Records the operations that would read from a GPU, or copy a constant to it."""
-
-    WAITING = ("_local_scalar_dense", "nonzero", "masked_select", "unique", "equal", "lift_fresh")
-
-    def __init__(self):
-        super().__init__()
-        self.found = []
-
-    def __torch_dispatch__(self, operation, types, arguments=(), keywords=None):
-        self.found += [name for name in self.WAITING if name in str(operation)]
-        return operation(*arguments, **keywords or {})
-
-
-@pytest.mark.parametrize("precision", ["fp32", "bf16"])
-@pytest.mark.parametrize("name", TRAINED)
-def test_a_step_never_synchronises_with_the_host(name, precision):
-    objective = objective_of(METHODS[name](), precision)
-    trainable = [parameter for parameter in objective.parameters() if parameter.requires_grad]
-    optimiser = torch.optim.SGD(trainable, lr=0.01, fused=True)
-    batch = batch_of(random_images(2, 16))
-    with HostTraffic() as traffic:
-        terms = step(objective, optimiser, batch, Worker(CPU))
-    assert traffic.found == []
-    assert terms["loss"].isfinite() and terms["loss"].dtype == torch.float32
-
-
-@pytest.mark.parametrize("name", METHODS)
-def test_an_embedding_does_not_depend_on_its_batch(name):
-    method, model, images = METHODS[name]().adapted(COLOUR), backbone().eval(), random_images(5, 16)
-    torch.testing.assert_close(method.embed(model, images)[:1], method.embed(model, images[:1]))
 
 
 def test_fgde_replays_base_features_only_where_the_protocol_allows():

@@ -9,7 +9,7 @@ from fscil_ray.cache.folder import Cache
 from fscil_ray.errors import JobError
 from fscil_ray.experiment.base_model import train_base_model, training_history
 from fscil_ray.experiment.embeddings import embed, unembedded
-from fscil_ray.methods import Fgde
+from fscil_ray.methods.fgde import Fgde
 from fscil_ray.progress import ProgressBoard, RunningTasks
 from fscil_ray.training import loop
 from fscil_ray.training.checkpoints import Checkpoint

@@ -1,0 +1,16 @@
+"""Loads users' methods. Only the command line names code to run: no config or model can."""
+
+import sys
+from importlib.util import module_from_spec, spec_from_file_location
+from pathlib import Path
+
+from fscil_ray.errors import UserError
+
+
+def load_plugin(file: Path) -> None:
+    """An error in the user's own code keeps its traceback."""
+    spec = spec_from_file_location(f"fscil_plugin_{file.stem}", file.expanduser().absolute())
+    if spec is None or spec.loader is None or not file.expanduser().is_file():
+        raise UserError(f"--plugin {file}: there is no such Python file.")
+    sys.modules[spec.name] = module = module_from_spec(spec)
+    spec.loader.exec_module(module)

@@ -1,0 +1,39 @@
+"""What every reader of a data layout returns."""
+
+import unicodedata
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Literal, NamedTuple
+
+Side = Literal["train", "test"]
+
+
+class Entry(NamedTuple):
+    path: str  # relative to the listing's root, with forward slashes
+    label: str
+    side: Side | None = None  # set where the user fixed the train/test division
+    group: str | None = None
+
+
+@dataclass(frozen=True)
+class Publication:
+    """What a standard set adds to its list of images."""
+
+    classes: list[str] = field(default_factory=list)  # in its own order
+    lines: Mapping[str, str] = field(default_factory=dict)  # how session files name each path
+    contents: Mapping[str, bytes] = field(default_factory=dict)  # of images that are not files
+
+
+@dataclass(frozen=True)
+class Listing:
+    root: Path
+    entries: list[Entry]
+    unused: list[str] = field(default_factory=list)  # files that are not class images
+    columns: Mapping[str, Mapping[str, str]] = field(default_factory=dict)  # a CSV's, by path
+    publication: Publication = Publication()
+
+
+def class_name(text: str) -> str:
+    # macOS stores accents decomposed; one name must be one class on every machine.
+    return unicodedata.normalize("NFC", text.strip())

@@ -1,0 +1,73 @@
+"""One layer of self-attention over the prototypes and a query, as in CEC and LIMIT."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import ClassVar
+
+import torch
+from torch import Tensor, nn
+from torch.nn.functional import layer_norm, normalize
+
+from fscil_ray.heads.prototypes import PrototypeHead, in_chunks
+from fscil_ray.tensors import under
+
+
+def new_adapter(width: int) -> nn.ParameterDict:
+    matrices = {n: torch.randn(width, width) / width**0.5 for n in ("query", "key", "value", "out")}
+    vectors = {"bias": torch.zeros(width), "gain": torch.ones(width), "shift": torch.zeros(width)}
+    return nn.ParameterDict(matrices | vectors)
+
+
+def adapt(
+    weights: Mapping[str, Tensor], prototypes: Tensor, queries: Tensor
+) -> tuple[Tensor, Tensor]:
+    """Each query attends with all prototypes and with no other query.
+
+    Returns (queries, classes, width) and (queries, width). What the prototypes see of each other
+    is the same for every query, so it is computed once, and the query is blended in.
+    """
+    both, sizes = torch.cat([prototypes, queries]), [len(prototypes), queries.shape[0]]
+    width = prototypes.shape[1]
+    p_asks, q_asks = (both @ weights["query"] / width**0.5).split(sizes)
+    p_keys, q_keys = (both @ weights["key"]).split(sizes)
+    p_values, q_values = (both @ weights["value"] @ weights["out"]).split(sizes)
+
+    among = p_asks @ p_keys.T
+    on_query = (q_keys @ p_asks.T - among.logsumexp(1)).sigmoid()[..., None]
+    p_seen = (among.softmax(1) @ p_values).lerp(q_values[:, None], on_query)
+    looks = torch.cat([q_asks @ p_keys.T, (q_asks * q_keys).sum(1, keepdim=True)], 1).softmax(1)
+    q_seen = looks[:, :-1] @ p_values + looks[:, -1:] * q_values
+
+    def finished(vectors: Tensor, seen: Tensor) -> Tensor:
+        return layer_norm(
+            vectors + weights["bias"] + seen, [width], weights["gain"], weights["shift"]
+        )
+
+    return finished(prototypes, p_seen), finished(queries, q_seen)
+
+
+def adapted_products(
+    weights: Mapping[str, Tensor], prototypes: Tensor, queries: Tensor, unit_queries: bool = True
+) -> Tensor:
+    """(queries, classes): each adapted query times its own adapted unit prototypes."""
+    rows, adapted = adapt(weights, prototypes, queries)
+    adapted = normalize(adapted) if unit_queries else adapted
+    return (rows @ adapted[..., None])[..., 0] / rows.norm(dim=-1)
+
+
+@dataclass
+class AdapterHead(PrototypeHead):
+    """It stores plain means, and adapts them anew for each query."""
+
+    inherits: ClassVar = ("adapter.",)
+    scores_stay: ClassVar = False
+
+    def prototypes_of(self, sums: Tensor, counts: Tensor) -> Tensor:
+        return sums / counts[:, None, None]
+
+    def prepare(self, embeddings: Tensor) -> Tensor:
+        return embeddings[:, 0]
+
+    def scores(self, prepared: Tensor, first_class: int = 0) -> Tensor:
+        weights, prototypes = under("adapter.", self.state), self.state["prototypes"][:, 0]
+        return in_chunks(lambda part: adapted_products(weights, prototypes, part), prepared)

@@ -1,0 +1,82 @@
+"""ADBS: each class has a learned factor on its cosine, which moves its decision boundary."""
+
+from dataclasses import dataclass, replace
+from typing import ClassVar
+
+import torch
+from torch import Tensor, nn
+from torch.nn.functional import (
+    relu,
+)
+
+from fscil_ray.backbones.backbone import Backbone
+from fscil_ray.config.schema import Weight
+from fscil_ray.heads.descent import descend
+from fscil_ray.heads.prototypes import PrototypeHead, State
+from fscil_ray.methods.cosine import (
+    Cosine,
+    CosineObjective,
+    classification,
+    cosines,
+    with_losses,
+)
+from fscil_ray.training.objective import Objective, Task, Terms
+from fscil_ray.training.recipe import Recipe
+
+
+class Adbs(Cosine):
+    name: ClassVar[str] = "adbs"
+    citation: ClassVar[str] = "Li et al., AAAI 2025"
+    stores: ClassVar[str] = "a prototype and a factor a class"
+    departures: ClassVar[str] = "alone, not added to SAVC"
+    recipe: ClassVar[Recipe] = replace(Cosine.recipe, batch_size=64)
+
+    boundary_weight: Weight = 0.01
+
+    def equip(self, backbone: Backbone, classes: int) -> None:
+        backbone.extra.factors = nn.Parameter(torch.ones(classes))
+
+    def objective(self, backbone: Backbone, task: Task) -> Objective:
+        return Bounded(backbone, self, task.classes)
+
+    def own_head(self) -> PrototypeHead:
+        return Factored(method=self)
+
+    def terms(self, features: Tensor, labels: Tensor, rows: Tensor, factors: Tensor) -> Terms:
+        logits = self.scale * factors.abs() * cosines(features, rows)
+        overlap = relu(1 - factors + (factors[:, None] - 1) * cosines(rows, rows)).mean()
+        return with_losses(classification(logits, labels), overlap=(self.boundary_weight, overlap))
+
+
+class Bounded(CosineObjective):
+    method: Adbs
+
+    def classify(self, features: Tensor, labels: Tensor) -> Terms:
+        return self.method.terms(
+            features, labels, self.classifier.weight, self.backbone.extra.factors
+        )
+
+
+@dataclass(kw_only=True)
+class Factored(PrototypeHead):
+    per_class: ClassVar = (*PrototypeHead.per_class, "factors")
+    inherits: ClassVar = ("factors",)
+
+    method: Adbs
+
+    def learn(self, embeddings: Tensor, labels: Tensor) -> State:
+        new, old = super().learn(embeddings, labels), self.state["factors"]
+        if not self.classes:
+            return new | {"factors": old}
+        rows = torch.cat([self.state["prototypes"], new["prototypes"]])[:, 0]
+
+        def loss(factors: Tensor) -> Tensor:
+            both = torch.cat([old, factors])
+            return self.method.terms(embeddings[:, 0], len(old) + labels, rows, both)["loss"]
+
+        return new | {
+            "factors": descend([old.mean().expand(len(rows) - len(old))], loss, 1, 0.01)[0]
+        }
+
+    def scores(self, prepared: Tensor, first_class: int = 0) -> Tensor:
+        return super().scores(prepared, first_class) * self.state["factors"][first_class:].abs()

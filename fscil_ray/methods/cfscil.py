@@ -1,0 +1,130 @@
+"""C-FSCIL: classes become near-orthogonal vectors, and one linear layer is refitted to them."""
+
+from dataclasses import dataclass
+from typing import Annotated, ClassVar
+
+import torch
+from pydantic import Field
+from torch import Tensor, nn
+from torch.nn.functional import (
+    binary_cross_entropy,
+    cosine_similarity,
+)
+
+from fscil_ray.backbones.backbone import Backbone
+from fscil_ray.config.schema import Count
+from fscil_ray.heads.descent import NESTEROV, descend
+from fscil_ray.heads.prototypes import PrototypeHead
+from fscil_ray.methods.cosine import (
+    CosineObjective,
+    Cropping,
+    cosines,
+    masked_mean,
+)
+from fscil_ray.methods.episodic import Episodic
+from fscil_ray.training.objective import Batch, Stage, Terms
+from fscil_ray.training.recipe import Recipe
+
+WIDTH, STEEPNESS = 512, 10
+EPISODES = Recipe(100, 0, 0.001)
+
+
+class Cfscil(Episodic):
+    name: ClassVar[str] = "cfscil"
+    citation: ClassVar[str] = "Hersche et al., CVPR 2022"
+    stores: ClassVar[str] = "a mean feature a class, and a linear layer"
+    departures: ClassVar[str] = "at most 2,000 episodes at rate 0.001, not 70,000 at 0.01"
+    recipe: ClassVar[Recipe] = Recipe(120, 128, 0.01, decay_at=(0.25, 0.5, 0.75))
+    head_settings: ClassVar[set[str]] = {"mode"}
+    most_classes: ClassVar[int] = 60
+    most_images: ClassVar[int] = 10
+    most_episodes: ClassVar[int] = 20
+
+    mode: Annotated[Count, Field(le=3)] = 3
+
+    def equip(self, backbone: Backbone, classes: int) -> None:
+        backbone.extra.projection = nn.Linear(backbone.spec.width, WIDTH)
+
+    def stages(self, recipe: Recipe) -> list[Stage]:
+        return [
+            Stage(recipe, lambda backbone, task: Pretraining(backbone, self, task.classes)),
+            Stage(
+                self.in_episodes(EPISODES, recipe), lambda backbone, _: Sharpening(backbone, self)
+            ),
+        ]
+
+    def own_head(self) -> PrototypeHead:
+        return Refitted(mode=self.mode)
+
+
+def similarities(vectors: Tensor, others: Tensor) -> Tensor:
+    return cosines(vectors.tanh(), others.tanh())
+
+
+class Pretraining(CosineObjective):
+    def __init__(self, backbone: Backbone, method: Cfscil, classes: int) -> None:
+        super().__init__(backbone, method, nn.Linear(WIDTH, classes).weight.detach())
+
+    def logits(self, features: Tensor) -> Tensor:
+        return self.classifier(self.backbone.extra.projection(features))
+
+
+class Sharpening(Cropping):
+    def __init__(self, backbone: Backbone, method: Cfscil) -> None:
+        super().__init__(backbone, method)
+        self.classes = method.episode_classes or 0
+
+    def losses(self, views: Terms, batch: Batch) -> Terms:
+        own = self.backbone.extra.projection(self.backbone(views["plain"]))
+        supports, queries = batch.gather(own).view(self.classes, -1, WIDTH).tensor_split(2, 1)
+        nearness = similarities(queries, supports.mean(1))  # (classes, queries, classes)
+        # Opposite counts as alike, so that the least loss lies at right angles.
+        sharp = (STEEPNESS * (nearness - 0.5)).sigmoid() + (STEEPNESS * (-nearness - 0.5)).sigmoid()
+        truth = torch.eye(self.classes, device=own.device)[:, None].expand_as(sharp)
+        return {"loss": binary_cross_entropy(sharp / sharp.sum(-1, keepdim=True), truth)}
+
+
+@dataclass(kw_only=True)
+class Refitted(PrototypeHead):
+    inherits: ClassVar = ("projection.",)
+    scores_stay: ClassVar = False
+    averages: ClassVar = False
+
+    mode: int
+
+    def add_classes(self, embeddings: Tensor, labels: Tensor) -> None:
+        super().add_classes(embeddings, labels)
+        if self.mode == 1:
+            return
+        means, start = self._means(), self._projected(self._means())
+        targets = start.sign() if self.mode == 2 else spread_apart(start)
+
+        def misfit(weight: Tensor, bias: Tensor) -> Tensor:
+            return -cosine_similarity((means @ weight.T + bias).tanh(), targets.tanh()).mean()
+
+        names, steps = ("projection.weight", "projection.bias"), 10 if self.mode == 2 else 50
+        fitted = descend([self.state[name] for name in names], misfit, steps, 0.01, NESTEROV)
+        self.state.update(zip(names, fitted, strict=True))
+
+    def prepare(self, embeddings: Tensor) -> Tensor:
+        return embeddings[:, 0]
+
+    def scores(self, prepared: Tensor, first_class: int = 0) -> Tensor:
+        return similarities(self._projected(prepared), self._projected(self._means())).abs()
+
+    def _means(self) -> Tensor:
+        return self.state["sums"][:, 0] / self.state["counts"][:, None]
+
+    def _projected(self, features: Tensor) -> Tensor:
+        return features @ self.state["projection.weight"].T + self.state["projection.bias"]
+
+
+def spread_apart(start: Tensor) -> Tensor:
+    """Nudges the classes' vectors towards right angles, while each stays near its start."""
+    pairs = torch.ones(len(start), len(start), dtype=torch.bool).triu(1)
+
+    def loss(vectors: Tensor) -> Tensor:
+        crowding = masked_mean(2 * (4 * similarities(vectors, vectors)).cosh() - 2, pairs)
+        return crowding + 1 - cosine_similarity(vectors.tanh(), start.tanh()).mean()
+
+    return descend([start], loss, 100, 0.1, NESTEROV)[0]

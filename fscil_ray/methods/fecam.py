@@ -1,0 +1,72 @@
+"""FeCAM: the Mahalanobis distance to each class, under its own shrunk correlation matrix."""
+
+from dataclasses import dataclass
+from typing import ClassVar
+
+import torch
+from torch import Tensor
+from torch.nn.functional import (
+    normalize,
+    relu,
+)
+
+from fscil_ray.config.schema import Positive
+from fscil_ray.heads.prototypes import PrototypeHead, State, class_means
+from fscil_ray.methods.cosine import (
+    masked_mean,
+)
+from fscil_ray.methods.method import Method
+
+
+class Fecam(Method):
+    name: ClassVar[str] = "fecam"
+    citation: ClassVar[str] = "Goswami et al., NeurIPS 2023"
+    stores: ClassVar[str] = "a mean and a square matrix a class"
+    departures: ClassVar[str] = "no base training; a one-image class borrows the base covariance"
+    head_settings: ClassVar[set[str]] = {"shrinkage"}
+
+    shrinkage: Positive = 100.0
+
+    def own_head(self) -> PrototypeHead:
+        return Mahalanobis(shrinkage=self.shrinkage)
+
+
+@dataclass(kw_only=True)
+class Mahalanobis(PrototypeHead):
+    per_class: ClassVar = ("prototypes", "whitenings")
+    averages: ClassVar = False
+
+    shrinkage: float
+
+    def learn(self, embeddings: Tensor, labels: Tensor) -> State:
+        if not self.classes:  # a ViT's features can be negative, and then take no root
+            self.state["takes_roots"] = embeddings.min() >= 0
+        vectors = self.project(embeddings)[:, 0]
+        residuals = vectors - class_means(vectors, labels)[labels]
+        if not self.classes:
+            self.state["usual"] = (
+                residuals.T @ residuals / max(1, len(labels) - len(labels.unique()))
+            )
+        members = (residuals[labels == label] for label in labels.unique())
+        spreads = (r.T @ r / (len(r) - 1) if r.any() else self.state["usual"] for r in members)
+        return {
+            "prototypes": normalize(self.project(class_means(embeddings, labels)), dim=-1),
+            "whitenings": torch.stack([self._whitening(spread.double()) for spread in spreads]),
+        }
+
+    def project(self, embeddings: Tensor) -> Tensor:
+        return torch.where(self.state["takes_roots"], relu(embeddings).sqrt(), embeddings)
+
+    def scores(self, prepared: Tensor, first_class: int = 0) -> Tensor:
+        """Minus the squared distance."""
+        pairs = zip(*(self.state[name][first_class:] for name in self.per_class), strict=True)
+        return -torch.stack([((prepared - mean) @ w).square().sum(1) for mean, w in pairs], 1)
+
+    def _whitening(self, covariance: Tensor) -> Tensor:
+        identity = torch.eye(len(covariance), dtype=torch.float64)
+        on, off = covariance.diag().mean() + 1e-12, masked_mean(covariance, identity == 0)
+        off = off.clamp(0 * on, 0.99 * on)  # or features that sum to zero would leave it singular
+        shrunk = covariance + self.shrinkage * (on * identity + off * (1 - identity))
+        correlation = shrunk / shrunk.diag().outer(shrunk.diag()).sqrt()
+        root = torch.linalg.cholesky(correlation, upper=True)
+        return torch.linalg.solve_triangular(root, identity, upper=True).float()

@@ -1,0 +1,49 @@
+"""The lower bound: the whole network goes on training on each session's shots alone."""
+
+from typing import ClassVar
+
+import torch
+from torch import Tensor, nn
+
+from fscil_ray.backbones.backbone import Backbone
+from fscil_ray.heads.prototypes import PrototypeHead
+from fscil_ray.heads.rows import LinearRows
+from fscil_ray.methods.continual import Session, Tuning
+from fscil_ray.methods.cosine import (
+    CosineObjective,
+    LinearObjective,
+)
+from fscil_ray.training.objective import Objective, Task
+from fscil_ray.training.recipe import Recipe
+
+
+class Finetune(Tuning):
+    name: ClassVar[str] = "finetune"
+    citation: ClassVar[str] = "Ft-CNN in Tao et al., CVPR 2020"
+    stores: ClassVar[str] = "a linear classifier"
+    departures: ClassVar[str] = "session rate 0.01, not 0.1"
+    recipe: ClassVar[Recipe] = Recipe(100, 128, 0.01, decay_at=(0.6, 0.8))
+
+    def equip(self, backbone: Backbone, classes: int) -> None:
+        backbone.extra.rows = nn.Linear(backbone.spec.width, classes, bias=False)
+
+    def objective(self, backbone: Backbone, task: Task) -> Objective:
+        return LinearObjective(backbone, self, task.classes)
+
+    def own_head(self) -> PrototypeHead:
+        return LinearRows()
+
+    def learn(self, session: Session) -> None:
+        head = session.head
+        assert isinstance(head, LinearRows)
+        objective = self.session_objective(session, with_random_rows(head.rows, session.classes))
+        session.train(objective, session.own, self.session_recipe())
+        head.set_rows(objective.classifier.weight)
+
+    def session_objective(self, session: Session, rows: Tensor) -> CosineObjective:
+        return LinearObjective(session.backbone, self, rows)
+
+
+def with_random_rows(old: Tensor, classes: int) -> Tensor:
+    new = nn.Linear(old.shape[1], classes - len(old), bias=False)
+    return torch.cat([old, new.weight.detach()])

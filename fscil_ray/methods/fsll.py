@@ -1,0 +1,98 @@
+"""FSLL: a session may move only each layer's smallest weights."""
+
+import math
+from contextlib import ExitStack
+from dataclasses import dataclass, replace
+from typing import ClassVar
+
+import torch
+from torch import Tensor
+from torch.nn.functional import (
+    relu,
+)
+
+from fscil_ray.backbones.backbone import Backbone
+from fscil_ray.config.schema import Count, Fraction, Positive
+from fscil_ray.heads.prototypes import PrototypeHead
+from fscil_ray.methods.continual import Session, Tuning
+from fscil_ray.methods.cosine import (
+    CosineObjective,
+    LinearObjective,
+    cosines,
+    masked_mean,
+    with_losses,
+)
+from fscil_ray.training.objective import Batch, Groups, Objective, Task, Terms
+from fscil_ray.training.recipe import Recipe
+
+HOLD_WEIGHT = 5
+
+
+class Fsll(Tuning):
+    name: ClassVar[str] = "fsll"
+    citation: ClassVar[str] = "Mazumder et al., AAAI 2021"
+    departures: ClassVar[str] = "our reading, as it has no code; no rotation loss; base rate 0.01"
+    recipe: ClassVar[Recipe] = Recipe(50, 128, 0.01, decay_at=(0.6, 0.8))
+    head_settings: ClassVar[set[str]] = Tuning.head_settings | {"free_share"}
+
+    session_epochs: Count = 30
+    session_lr: Positive = 1e-4
+    free_share: Fraction = 0.1
+
+    def objective(self, backbone: Backbone, task: Task) -> Objective:
+        return LinearObjective(backbone, self, task.classes)
+
+    def own_head(self) -> PrototypeHead:
+        return NearestMean()
+
+    def learn(self, session: Session) -> None:
+        objective = Sparing(session.backbone, self, session.head.state["prototypes"][:, 0])
+        # Weight decay would move the weights whose gradient is masked.
+        recipe = replace(self.session_recipe(), momentum=0, weight_decay=0)
+        with ExitStack() as hooks:
+            for weight in objective.free:
+                size = weight.detach().abs()
+                limit = size.flatten().kthvalue(math.ceil(self.free_share * size.numel())).values
+                hooks.enter_context(weight.register_hook((size <= limit).mul))
+            session.train(objective, session.own, recipe)
+        session.add_prototypes()
+
+
+@dataclass
+class NearestMean(PrototypeHead):
+    def prototypes_of(self, sums: Tensor, counts: Tensor) -> Tensor:
+        return sums / counts[:, None, None]
+
+    def prepare(self, embeddings: Tensor) -> Tensor:
+        return embeddings[:, 0]
+
+    def scores(self, prepared: Tensor, first_class: int = 0) -> Tensor:
+        """Minus the squared distance."""
+        means = self.state["prototypes"][first_class:, 0]
+        return 2 * prepared @ means.T - means.square().sum(1) - prepared.square().sum(1, True)
+
+
+class Sparing(CosineObjective):
+    def __init__(self, backbone: Backbone, method: Fsll, old_prototypes: Tensor) -> None:
+        super().__init__(backbone, method, old_prototypes)
+        self.free = [weight for weight in backbone.parameters() if weight.ndim > 1]
+        self.before = [weight.detach().clone() for weight in self.free]
+
+    def groups(self) -> Groups:
+        return [(1, self.free)]
+
+    def losses(self, views: Terms, batch: Batch) -> Terms:
+        features, labels = self.backbone(views["plain"]), batch.labels
+        distances, same = torch.cdist(features, features), labels[:, None] == labels
+        others = ~torch.eye(len(labels), dtype=torch.bool, device=labels.device)
+        triplets = (same & others)[:, :, None] & ~same[:, None]  # anchor, positive, negative
+        triplet = masked_mean(relu(distances[:, :, None] - distances[:, None]), triplets)
+        sums = (labels.unique()[:, None] == labels).float() @ features
+        moved = sum(
+            (now - then).abs().sum() for now, then in zip(self.free, self.before, strict=True)
+        )
+        return with_losses(
+            {"loss": triplet, "triplet": triplet.detach()},
+            likeness=(1, cosines(sums, self.classifier.weight).sum()),
+            moved=(HOLD_WEIGHT, torch.as_tensor(moved)),
+        )

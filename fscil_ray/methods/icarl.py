@@ -1,0 +1,73 @@
+"""iCaRL: replay of herded exemplars, distillation, and the nearest mean of the exemplars."""
+
+from dataclasses import dataclass
+from typing import ClassVar
+
+from torch import Tensor
+from torch.nn.functional import (
+    cross_entropy,
+    normalize,
+)
+
+from fscil_ray.backbones.backbone import Backbone
+from fscil_ray.config.schema import Count
+from fscil_ray.heads.prototypes import PrototypeHead
+from fscil_ray.methods.continual import Session
+from fscil_ray.methods.cosine import (
+    LinearObjective,
+    classification,
+    with_losses,
+)
+from fscil_ray.methods.exemplars import herded
+from fscil_ray.methods.finetune import Finetune, with_random_rows
+from fscil_ray.training.objective import Batch, Terms
+
+TEMPERATURE = 2
+
+
+class Icarl(Finetune):
+    name: ClassVar[str] = "icarl"
+    citation: ClassVar[str] = "Rebuffi et al., CVPR 2017"
+    stores: ClassVar[str] = "a linear classifier, and 20 images a class"
+    departures: ClassVar[str] = "softmax distillation, not a sigmoid a class"
+    replays: ClassVar[bool] = True
+    head_settings: ClassVar[set[str]] = Finetune.head_settings | {"exemplars"}
+
+    exemplars: Count = 20
+
+    def own_head(self) -> PrototypeHead:
+        return ExemplarMeans()
+
+    def begin(self, session: Session) -> None:
+        session.head.state["exemplars"] = kept = herded(session, self.exemplars)
+        session.renew_prototypes(kept)
+
+    def learn(self, session: Session) -> None:
+        state = session.head.state
+        objective = Distilling(session.backbone, self, state["rows.weight"], session.classes)
+        session.train(objective, session.with_exemplars(), self.session_recipe())
+        state["rows.weight"] = objective.classifier.weight.detach().cpu()
+        self.begin(session)
+
+
+@dataclass
+class ExemplarMeans(PrototypeHead):
+    inherits: ClassVar = ("rows.",)  # for training only
+
+    def project(self, embeddings: Tensor) -> Tensor:
+        return normalize(embeddings, dim=-1)
+
+
+class Distilling(LinearObjective):
+    old_rows: Tensor
+
+    def __init__(self, backbone: Backbone, method: Icarl, old_rows: Tensor, classes: int) -> None:
+        super().__init__(backbone, method, with_random_rows(old_rows, classes))
+        self.previous = backbone.frozen_copy()
+        self.register_buffer("old_rows", old_rows)
+
+    def losses(self, views: Terms, batch: Batch) -> Terms:
+        logits = self.logits(self.backbone(views["plain"]))
+        taught = (self.previous(views["plain"]) @ self.old_rows.T / TEMPERATURE).softmax(1)
+        distillation = cross_entropy(logits[:, : len(self.old_rows)] / TEMPERATURE, taught)
+        return with_losses(classification(logits, batch.labels), distillation=(1, distillation))

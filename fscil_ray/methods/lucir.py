@@ -1,0 +1,96 @@
+"""LUCIR (NCM in TOPIC's tables): a cosine classifier, features held in place, and a margin."""
+
+import math
+from typing import ClassVar
+
+import torch
+from torch import Tensor, nn
+from torch.nn.functional import (
+    cosine_similarity,
+    relu,
+)
+
+from fscil_ray.backbones.backbone import Backbone
+from fscil_ray.config.schema import Count
+from fscil_ray.heads.prototypes import PrototypeHead
+from fscil_ray.heads.rows import CosineRows
+from fscil_ray.methods.continual import Session
+from fscil_ray.methods.cosine import (
+    CosineObjective,
+    LearnedScale,
+    classification,
+    cosines,
+    masked_mean,
+    with_losses,
+)
+from fscil_ray.methods.exemplars import herded
+from fscil_ray.methods.finetune import Finetune
+from fscil_ray.training.objective import Batch, Objective, Task, Terms
+
+HOLD_WEIGHT, MARGIN, RIVALS = 5, 0.5, 2
+
+
+class Lucir(Finetune):
+    name: ClassVar[str] = "lucir"
+    citation: ClassVar[str] = "Hou et al., CVPR 2019"
+    stores: ClassVar[str] = "a cosine classifier, and 20 images a class"
+    departures: ClassVar[str] = "the last ReLU stays; the scale starts at 16"
+    replays: ClassVar[bool] = True
+    head_settings: ClassVar[set[str]] = Finetune.head_settings | {"exemplars"}
+
+    exemplars: Count = 20
+
+    def equip(self, backbone: Backbone, classes: int) -> None:
+        super().equip(backbone, classes)
+        backbone.extra.scale = nn.Parameter(torch.tensor(self.scale))
+
+    def objective(self, backbone: Backbone, task: Task) -> Objective:
+        return LearnedScale(backbone, self, task.classes)
+
+    def own_head(self) -> PrototypeHead:
+        return CosineRows()
+
+    def begin(self, session: Session) -> None:
+        session.add_prototypes()
+        session.head.state["exemplars"] = herded(session, self.exemplars)
+
+    def learn(self, session: Session) -> None:
+        head = session.head
+        assert isinstance(head, CosineRows)
+        old = head.rows
+        session.add_prototypes()
+        objective = LessForgetting(session.backbone, self, old, head.rows[len(old) :])
+        session.train(objective, session.with_exemplars(), self.session_recipe())
+        head.set_rows(objective.rows())
+        head.state["exemplars"] = herded(session, self.exemplars)
+
+
+class LessForgetting(CosineObjective):
+    old: Tensor
+
+    def __init__(self, backbone: Backbone, method: Lucir, old: Tensor, new: Tensor) -> None:
+        super().__init__(backbone, method, new)
+        self.previous = backbone.frozen_copy()
+        self.register_buffer("old", old)
+        self.hold_weight = HOLD_WEIGHT * math.sqrt(len(old) / len(new))
+
+    def rows(self) -> Tensor:
+        return torch.cat([self.old, self.classifier.weight])
+
+    def losses(self, views: Terms, batch: Batch) -> Terms:
+        features = self.backbone(views["plain"])
+        similarities = cosines(features, self.rows())
+        drift = 1 - cosine_similarity(features, self.previous(views["plain"])).mean()
+        return with_losses(
+            classification(self.backbone.extra.scale * similarities, batch.labels),
+            drift=(self.hold_weight, drift),
+            margin=(1, margin_ranking(similarities, batch.labels, len(self.old))),
+        )
+
+
+def margin_ranking(similarities: Tensor, labels: Tensor, old_classes: int) -> Tensor:
+    """An old class's image must be nearer to its own row than to the nearest new ones."""
+    new = similarities[:, old_classes:]
+    rivals = new.topk(min(RIVALS, new.shape[1])).values
+    shortfalls = relu(MARGIN - similarities.gather(1, labels[:, None]) + rivals)
+    return masked_mean(shortfalls.mean(1), labels < old_classes)

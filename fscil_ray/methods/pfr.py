@@ -1,0 +1,93 @@
+"""PFR: high frequencies learn to tell classes apart, and low ones pretended sessions."""
+
+from dataclasses import replace
+from typing import ClassVar, Self
+
+import torch
+from torch import Tensor
+from torch.nn.functional import (
+    cross_entropy,
+)
+
+from fscil_ray.backbones.backbone import Backbone
+from fscil_ray.config.schema import Count, Share
+from fscil_ray.methods.cosine import (
+    Cosine,
+    CosineObjective,
+    with_losses,
+)
+from fscil_ray.methods.method import Circumstances
+from fscil_ray.training.objective import Batch, Stage, Terms
+from fscil_ray.training.recipe import Episodes, Recipe
+from fscil_ray.views.bands import dct_matrix
+
+MOST_SETS, IMAGES = 4, 5
+
+
+class Pfr(Cosine):
+    name: ClassVar[str] = "pfr"
+    citation: ClassVar[str] = "Pan et al., Pattern Recognition 155, 2024"
+    departures: ClassVar[str] = "each pseudo-set's mean comes from its own classes"
+    recipe: ClassVar[Recipe] = Recipe(120, 128, 0.002, (70 / 120, 90 / 120, 110 / 120), 0.25)
+
+    frequencies: Count = 6  # in the low band
+    band_share: Share | None = None  # of the loss
+    sets: Count | None = None
+    set_classes: Count | None = None
+
+    def adapted(self, circumstances: Circumstances) -> Self:
+        classes = circumstances.base_classes
+        sets = min(self.sets or MOST_SETS, classes)
+        update = {
+            "sets": sets,
+            "set_classes": min(self.set_classes or circumstances.ways, classes // sets),
+        }
+        return self.filled(band_share=0.03 if circumstances.pretrained else 0.3).model_copy(
+            update=update
+        )
+
+    def stages(self, recipe: Recipe) -> list[Stage]:
+        assert self.sets and self.set_classes
+        episode = Episodes(self.sets * self.set_classes, IMAGES, block=self.set_classes)
+        return [
+            Stage(replace(recipe, companion=episode), lambda b, t: Refining(b, self, t.classes))
+        ]
+
+
+class Refining(CosineObjective):
+    method: Pfr
+    low_pass: Tensor
+
+    def __init__(self, backbone: Backbone, method: Pfr, classes: int) -> None:
+        super().__init__(backbone, method, classes)
+        basis = dct_matrix(backbone.spec.image_size)[: method.frequencies]
+        self.register_buffer("low_pass", basis.T @ basis, persistent=False)  # along the width
+
+    def views(self, batch: Batch) -> Terms:
+        assert batch.companion is not None
+        whole = self.backbone.normalise(super().views(batch.companion)["plain"])
+        low = whole @ self.low_pass
+        return super().views(batch) | {"whole": whole, "low": low, "high": whole - low}
+
+    def losses(self, views: Terms, batch: Batch) -> Terms:
+        backbone, episode, share = self.backbone, batch.companion, self.method.band_share or 0
+        assert episode is not None
+        terms = super().losses(views, batch)
+        with backbone.unrecorded():
+            whole, low, high = (
+                backbone.positions(backbone.feature_maps(views[name]))
+                for name in ("whole", "low", "high")
+            )
+        low, high = (episode.gather((whole + whole * b).softmax(-1).mean(1)) for b in (low, high))
+        return with_losses(
+            terms | {"loss": (1 - share) * terms["loss"]},
+            high=(share, gathering(high, len(high) // IMAGES)),
+            low=(share, gathering(low, self.method.sets or 0)),
+        )
+
+
+def gathering(features: Tensor, groups: int) -> Tensor:
+    """The cross-entropy of finding each feature's own group, a run of rows, by its mean."""
+    means = features.unflatten(0, (groups, -1)).mean(1)
+    labels = torch.arange(len(features), device=features.device) // (len(features) // groups)
+    return cross_entropy(-(features[:, None] - means).square().mean(-1), labels)

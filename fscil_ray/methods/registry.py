@@ -1,0 +1,96 @@
+"""The methods by name, users' own included, and the settings that they take."""
+
+import inspect
+import uuid
+from functools import cache
+from importlib import import_module
+from importlib.metadata import entry_points
+from typing import TypeVar
+
+from fscil_ray.cache.keys import key_of
+from fscil_ray.config.schema import Config, MethodSettings, keys_of, unknown_key, validate
+from fscil_ray.config.sources import SECTIONS, Settings, build_config
+from fscil_ray.errors import UserError
+from fscil_ray.messages import did_you_mean
+from fscil_ray.methods.method import Method
+
+BUILT_IN = (
+    *("calibrated", "frozen", "cosine", "savc", "fgde"),
+    *("finetune", "joint", "icarl", "fsll", "fact", "cfscil", "wang2024"),
+    *("cec", "lucir", "topic", "metafscil"),
+    *("teen", "limit", "closer", "bidist", "adbs", "comp", "pfr"),
+    *("ranpac", "fecam"),
+)
+METHODS: dict[str, type[Method]] = {
+    name: getattr(import_module(f"fscil_ray.methods.{name}"), name.title()) for name in BUILT_IN
+}
+
+MethodClass = TypeVar("MethodClass", bound=type[Method])
+
+
+def register(method: MethodClass) -> MethodClass:
+    """A class decorator that makes a user's method known by its `name`."""
+    if (name := vars(method).get("name")) is None or name in BUILT_IN:
+        raise UserError(
+            f"Give the method {method.__name__} a name of its own, as in name = 'mine'."
+        )
+    try:  # so that an edit never meets models or embeddings of the earlier code
+        method.version = key_of(inspect.getsource(inspect.getmodule(method) or method))
+    except (OSError, TypeError):  # typed in a notebook or at a prompt
+        method.version = uuid.uuid4().hex
+    for part in {"citation", "departures"} - vars(method).keys():  # its parent's would mislead
+        setattr(method, part, "")
+    METHODS[name] = method
+    return method
+
+
+def known_methods() -> dict[str, type[Method]]:
+    _load_installed()
+    return METHODS
+
+
+@cache
+def _load_installed() -> None:
+    for entry in entry_points(group="fscil_ray.methods"):
+        entry.load()
+
+
+def setting_keys() -> list[str]:
+    methods = known_methods().values()
+    of_methods = (f"method.{key}" for method in methods for key in method.model_fields)
+    return [*keys_of(Config), *dict.fromkeys(of_methods)]
+
+
+def checked_config(settings: Settings) -> Config:
+    """A config whose every key and value is valid, the methods' own included."""
+    known = setting_keys()
+    if unknown := [key for key in settings if key not in known and key not in SECTIONS]:
+        raise UserError("\n".join(unknown_key(key, known) for key in unknown))
+    if settings.get("method.name") in ("all", ["all"]):
+        settings = settings | {"method.name": list(METHODS)}
+    config = build_config(settings)
+    build_methods(config.method)
+    for key in unused_keys(config.method):  # a wrong value is a mistake even there
+        owner = next(m for m in METHODS.values() if key.removeprefix("method.") in m.model_fields)
+        build_method(owner.name, config.method)
+    return config
+
+
+def build_methods(settings: MethodSettings) -> list[Method]:
+    return [build_method(name, settings) for name in settings.names]
+
+
+def build_method(name: str, settings: MethodSettings) -> Method:
+    """Each method takes the keys that it has, so that one config can compare several."""
+    if name not in known_methods():
+        raise UserError(
+            f"Unknown method '{name}'.{did_you_mean(name, METHODS)} Choose from "
+            f"{', '.join(METHODS)}, or load your own with 'fscil --plugin FILE.py'."
+        )
+    method, given = METHODS[name], settings.model_dump(exclude_none=True)
+    return validate(method, {k: given[k] for k in given if k in method.model_fields}, "method.")
+
+
+def unused_keys(settings: MethodSettings) -> list[str]:
+    used = {key for name in settings.names for key in METHODS[name].model_fields}
+    return [f"method.{key}" for key in settings.model_extra or {} if key not in used]

@@ -1,0 +1,46 @@
+"""TEEN: a new prototype is drawn towards the base prototypes that it resembles."""
+
+from dataclasses import dataclass
+from typing import ClassVar
+
+from torch import Tensor
+from torch.nn.functional import (
+    normalize,
+)
+
+from fscil_ray.config.schema import Positive, Share
+from fscil_ray.heads.prototypes import PrototypeHead
+from fscil_ray.methods.cosine import (
+    Cosine,
+)
+from fscil_ray.training.recipe import Recipe
+
+SHARPNESS = 16
+
+
+class Teen(Cosine):
+    name: ClassVar[str] = "teen"
+    citation: ClassVar[str] = "Wang et al., NeurIPS 2023"
+    departures: ClassVar[str] = "its CUB-200 settings on all data"
+    recipe: ClassVar[Recipe] = Recipe(400, 128, 0.004, tuple(n / 8 for n in range(1, 7)), 0.25)
+    head_settings: ClassVar[set[str]] = {"shift"}
+
+    scale: Positive = 32.0
+    shift: Share = 0.5
+
+    def own_head(self) -> PrototypeHead:
+        return Shifted(shift=self.shift)
+
+
+@dataclass(kw_only=True)
+class Shifted(PrototypeHead):
+    shift: float
+
+    def prototypes_of(self, sums: Tensor, counts: Tensor) -> Tensor:
+        own = normalize(sums[:, 0])
+        if not self.classes:
+            self.state["base"] = own
+            return own[:, None]
+        base = self.state["base"]
+        kin = normalize((SHARPNESS * own @ base.T).softmax(1) @ base)
+        return normalize(own.lerp(kin, self.shift))[:, None]

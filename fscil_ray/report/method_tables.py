@@ -1,0 +1,48 @@
+"""What each method is, for `fscil methods`."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from rich.console import RenderableType
+
+from fscil_ray.methods.continual import Continual
+from fscil_ray.methods.registry import known_methods
+from fscil_ray.report.run_tables import BREAKS_EMDS7
+from fscil_ray.report.tables import table
+
+
+def method_facts() -> list[dict[str, Any]]:
+    return [
+        {
+            "name": name,
+            "citation": method.citation,
+            "stores": method.stores,
+            "trains_base": method.recipe is not None,
+            "trains_in_sessions": issubclass(method, Continual),
+            "replays_images": issubclass(method, Continual) and method.replays,
+            "departures": method.departures,
+            "settings": [f"method.{key}" for key in method.model_fields],
+        }
+        for name, method in known_methods().items()
+    ]
+
+
+def method_rows() -> Iterator[list[str]]:
+    for facts in method_facts():
+        sessions = ["trains"] * facts["trains_in_sessions"] + ["replays"] * facts["replays_images"]
+        yield [
+            facts["name"] + " †" * bool(sessions),
+            facts["citation"],
+            facts["stores"],
+            ", ".join(sessions) or "frozen",
+            facts["departures"],
+        ]
+
+
+def method_table() -> Iterator[RenderableType]:
+    headers = ["method", "source", "stores", "backbone in sessions", "departures"]
+    listing = table("Methods", headers, method_rows())
+    for column in listing.columns:
+        column.justify = "left"
+    yield listing
+    yield BREAKS_EMDS7

@@ -1,0 +1,19 @@
+# The EMDS-7 paper's benchmark: five runs of its ten baselines, under its common recipe and under
+# each method's own. The decay and the batch are our reading. `bidist` breaks the paper's rule that
+# sessions neither train the backbone nor replay.
+sampler: grid
+tested: all
+objective: average_accuracy
+
+config:
+  protocol: emds7
+  seeds: 5
+  draws: 1
+
+search:
+  method.name: [cec, fact, savc, pfr, adbs, comp, teen, limit, bidist, closer]
+
+tied:
+  recipe:
+    common: {train.epochs: 100, train.lr: 0.1, train.batch_size: 64, train.decay_at: [0.6, 0.8]}
+    own: {}

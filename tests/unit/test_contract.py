@@ -1,0 +1,165 @@
+"""What every method must hold to, as far as one process can show. tests/ray has the rest."""
+
+from dataclasses import replace
+from functools import cache
+
+import numpy as np
+import pytest
+import torch
+from torch.utils._python_dispatch import TorchDispatchMode
+
+from fscil_ray.data.pack import Pack
+from fscil_ray.errors import JobError
+from fscil_ray.experiment import learning
+from fscil_ray.experiment.base_model import initial_backbone, load_base_model, train_base_model
+from fscil_ray.experiment.sessions import run_sessions, use_device
+from fscil_ray.methods.continual import Continual
+from fscil_ray.methods.registry import BUILT_IN, METHODS
+from fscil_ray.training import loop
+from fscil_ray.training.checkpoints import Checkpoint
+from fscil_ray.training.images import Resident
+from fscil_ray.training.objective import Task
+from fscil_ray.training.worker import Worker
+from tests.helpers import BRIEF, CPU, plan, random_images, weights_of
+
+TRAINED = [name for name in BUILT_IN if METHODS[name].recipe]
+CONTINUAL = [name for name in BUILT_IN if issubclass(METHODS[name], Continual)]
+SMALLEST = {"protocol.shots": 1, "protocol.base_samples": 3, "draws": 1}
+
+
+@pytest.fixture(scope="module")
+def trained(images, tmp_path_factory):
+    """Each method's job on 4 base classes and 1 shot, with its base model."""
+    folder = tmp_path_factory.mktemp("contract")
+
+    @cache
+    def job_of(name):
+        with pytest.MonkeyPatch.context() as patch:
+            patch.setenv("FSCIL_CACHE", str(folder))
+            [job] = plan(images, BRIEF | SMALLEST | {"method": name})
+        train_base_model(job, Worker(CPU))
+        return job
+
+    return job_of
+
+
+def outcome_of(job):
+    use_device(job, "test", CPU)
+    return run_sessions(job, "test", keep_head=True)
+
+
+@pytest.mark.parametrize("name", BUILT_IN)
+def test_a_prediction_depends_on_no_other_image(name, trained):
+    job = trained(name)
+    state = {key: torch.tensor(value) for key, value in outcome_of(job).first_head.items()}
+    head, backbone = replace(job.method.make_head({}), state=state), load_base_model(job, CPU)
+    with torch.no_grad():
+        together, alone = (
+            head(job.method.embed(backbone, random_images(5, 32)[:n])) for n in (5, 1)
+        )
+    assert together.shape == (5, 8) and together.isfinite().all()
+    torch.testing.assert_close(together[:1], alone, atol=1e-4 * together.abs().max(), rtol=0)
+
+
+@pytest.mark.parametrize("name", TRAINED)
+def test_an_interrupted_base_training_reads_base_images_alone_and_resumes(
+    name, trained, monkeypatch
+):
+    job, read, real_open, save = trained(name), set(), Pack.open, Checkpoint.save
+    expected = {key: weight.clone() for key, weight in weights_of(job).items()}
+    job.cache.remove(job.model_name)
+    monkeypatch.setattr(Pack, "open", lambda *a: lambda d: read.update(d) or real_open(*a)(d))
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(Checkpoint, "is_due", lambda *_: True)
+        patch.setattr(Checkpoint, "save", lambda *a: save(*a) or interrupt())
+        train_base_model(job, Worker(CPU))
+    train_base_model(job, Worker(CPU))
+    torch.testing.assert_close(weights_of(job), expected, rtol=0, atol=0)
+    assert read == set(job.base_images.digests)
+
+
+def interrupt():
+    raise KeyboardInterrupt
+
+
+@pytest.mark.parametrize("name", CONTINUAL)
+def test_sessions_resume_and_owe_nothing_to_test_images_or_later_classes(
+    name, trained, monkeypatch
+):
+    job = trained(name)
+    expected, weights = outcome_of(job), learning.recall(job, "test", 0)[1]
+    weights = {key: weight.clone() for key, weight in weights.items()}
+    assert any(not weight.equal(weights_of(job)[key]) for key, weight in weights.items())
+
+    division, real = job.split.division, learning.open_session
+    other_tests = replace(division, test={label: held[:1] for label, held in division.test.items()})
+    other, opened = replace(job, split=replace(job.split, division=other_tests)), []
+
+    def open_session(*arguments):
+        opened.append(session := real(*arguments))
+        return interrupt() if len(opened) == 3 else session
+
+    monkeypatch.setattr(learning, "open_session", open_session)
+    monkeypatch.setattr(learning, "INTERVAL_SECONDS", 0)
+    with pytest.raises(KeyboardInterrupt):
+        outcome_of(other)
+    np.testing.assert_equal(outcome_of(other).first_head, expected.first_head)
+    torch.testing.assert_close(learning.recall(other, "test", 0)[1], weights, rtol=0, atol=0)
+    assert [session.classes for session in opened] == [4, 6, 8, 8]
+
+
+def test_a_method_that_does_not_say_it_replays_cannot(trained, monkeypatch):
+    monkeypatch.setattr(METHODS["icarl"], "replays", False)
+    with pytest.raises(JobError, match="earlier session"):
+        outcome_of(replace(trained("icarl"), draws=2))
+
+
+@pytest.mark.parametrize("name", sorted(set(BUILT_IN) - set(CONTINUAL)))
+def test_a_head_goes_on_from_its_snapshot_to_the_same_numbers(name, trained, monkeypatch):
+    job = trained(name)
+    expected = outcome_of(job)
+    monkeypatch.setattr("fscil_ray.evaluation.store.SNAPSHOT_SECONDS", 0)
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr("fscil_ray.experiment.sessions.session_metrics", lambda *_: interrupt())
+        run_sessions(job, "test")
+    assert list(job.cache.root.glob(f"snapshots/{job.model_key}-*"))
+    resumed = run_sessions(job, "test", keep_head=True)
+    np.testing.assert_equal(resumed.first_head, expected.first_head)
+    assert resumed.metrics == expected.metrics
+
+
+class HostTraffic(TorchDispatchMode):
+    """Records the operations that would read from a GPU, or copy a constant to it."""
+
+    WAITING = ("_local_scalar_dense", "nonzero", "masked_select", "unique", "equal", "lift_fresh")
+
+    def __init__(self):
+        super().__init__()
+        self.found = []
+
+    def __torch_dispatch__(self, operation, types, arguments=(), keywords=None):
+        self.found += [name for name in self.WAITING if name in str(operation)]
+        return operation(*arguments, **keywords or {})
+
+
+@pytest.mark.parametrize("name", TRAINED)
+def test_a_bf16_step_of_each_stage_never_synchronises_with_the_host(name, trained):
+    job = replace(trained(name), precision="bf16")
+    backbone, labels = initial_backbone(job, CPU), torch.tensor(job.base_images.labels)
+    images = Resident(torch.from_numpy(job.pack.open(job.cache)(job.base_images.digests)), labels)
+    for stage in job.stages:
+        task = Task(4, len(labels), stage.recipe, lambda: torch.rand(4, job.backbone.width))
+        objective = stage.objective(backbone, task).train(stage.recipe.batch_norm != "fixed")
+        optimiser = torch.optim.SGD(objective.parameters(), lr=1e-4, fused=True)
+        batch = next(loop.batches(images, stage.recipe, torch.Generator(), Worker(CPU)))
+        with HostTraffic() as traffic:
+            terms = loop.step(objective, optimiser, batch, Worker(CPU))
+        assert traffic.found == []
+        assert terms["loss"].isfinite() and terms["loss"].dtype == torch.float32
+
+
+@pytest.mark.parametrize("name", ["fact", "metafscil", "comp", "pfr", "bidist", "fecam"])
+def test_methods_that_reach_into_the_backbone_take_a_transformer_too(name, images):
+    [job] = plan(images, BRIEF | SMALLEST | {"method": name, "backbone": "test_vit"})
+    train_base_model(job, Worker(CPU))
+    assert len(set(outcome_of(job).predicted[0])) > 1
