@@ -1,6 +1,6 @@
 import typer
 
-from benchmarks import loop, scale, sweeps, training
+from benchmarks import classifier, loop, methods, scale, sweeps, training
 
 WITHOUT_REAL_DATA = (
     training.recipe,
@@ -11,16 +11,18 @@ WITHOUT_REAL_DATA = (
     scale.packing,
     scale.growth,
     sweeps.overhead,
+    methods.steps,
+    classifier.latency,
 )
 
 app = typer.Typer(add_completion=False, rich_markup_mode=None, pretty_exceptions_enable=False)
-for benchmark in (*WITHOUT_REAL_DATA, loop.accuracy):
+for benchmark in (*WITHOUT_REAL_DATA, loop.accuracy, classifier.unknown):
     app.command()(benchmark)
 
 
 @app.callback(invoke_without_command=True)
 def everything(context: typer.Context) -> None:
-    """With no command, runs all but `accuracy`: at full size on a GPU, and reduced on a CPU."""
+    """With no command, runs all that need no DATA: at full size on a GPU, and reduced on a CPU."""
     for benchmark in () if context.invoked_subcommand else WITHOUT_REAL_DATA:
         benchmark()
 

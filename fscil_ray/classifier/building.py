@@ -1,6 +1,7 @@
 """Turns a trained job into a model's folder, for `fit` and for `run`."""
 
 from collections import defaultdict
+from collections.abc import Callable
 from dataclasses import replace
 
 import torch
@@ -12,7 +13,7 @@ from fscil_ray.classifier.folds import Fold, folds
 from fscil_ray.data.catalog import Sample
 from fscil_ray.data.division import Division, lot
 from fscil_ray.data.images import READER_VERSION
-from fscil_ray.data.split import Split
+from fscil_ray.data.protocol import Protocol
 from fscil_ray.experiment.base_model import load_base_model, train_base_model, trained_extra
 from fscil_ray.experiment.embeddings import compute_embeddings, embed, load_embeddings
 from fscil_ray.experiment.job import Job
@@ -26,8 +27,12 @@ from fscil_ray.training.worker import Worker
 CPU = torch.device("cpu")
 SPARE_CLASSES, SPARE_IMAGES = 20, 8
 
+Plan = Callable[[Protocol, Division], Job]
 
-def fit_model(job: Job, device: torch.device, board: ProgressBoard) -> tuple[State, Calibration]:
+
+def fit_model(
+    job: Job, plan: Plan, device: torch.device, board: ProgressBoard
+) -> tuple[State, Calibration]:
     """The head of a job whose base session has all the classes."""
     images = job.base_images
     embeddings = _embedded(job, images.digests, device, board)
@@ -37,7 +42,7 @@ def fit_model(job: Job, device: torch.device, board: ProgressBoard) -> tuple[Sta
         return head.state, cross_validated(job, embeddings)
     # A network is too sure of the images that it was trained on, so a second one stands in.
     fold, evidence = folds(images)[0], Evidence()
-    trial = _without_held_out(job, fold)
+    trial = plan(*_without_held_out(job, fold))
     embeddings = _embedded(trial, images.digests, device, board.within("For the estimate"))
     fold.gather_evidence(job.method.make_head(trained_extra(trial)), embeddings, evidence)
     return head.state, evidence.calibration()
@@ -104,16 +109,12 @@ def cross_validated(job: Job, embeddings: torch.Tensor) -> Calibration:
     return evidence.calibration()
 
 
-def _without_held_out(job: Job, fold: Fold) -> Job:
-    assert job.recipe is not None
+def _without_held_out(job: Job, fold: Fold) -> tuple[Protocol, Division]:
     protocol, train = job.split.protocol, defaultdict[str, list[Sample]](list)
     classes = tuple(protocol.classes[number] for number in fold.base)
     for sample, is_held in zip(job.base_images.samples, fold.held.tolist(), strict=True):
         train[sample.label] += [] if is_held else [sample]
-    fewer = replace(protocol, classes=classes, base_classes=len(classes))
-    count = sum(len(train[label]) for label in classes)
-    recipe = replace(job.recipe, batch_size=min(job.recipe.batch_size, count))
-    return replace(job, split=Split(fewer, Division(dict(train), {}), job.seed), recipe=recipe)
+    return replace(protocol, classes=classes, base_classes=len(classes)), Division(dict(train), {})
 
 
 def _on_new_classes(job: Job, backbone: Backbone, head: PrototypeHead) -> Calibration:

@@ -19,7 +19,7 @@ from fscil_ray.classifier.calibration import FITTED, Calibration
 from fscil_ray.classifier.folder import Knowledge, KnownClass
 from fscil_ray.data.entries import class_name
 from fscil_ray.data.images import read_or_explain
-from fscil_ray.data.listing import image_files
+from fscil_ray.data.listing import IMAGE_SUFFIXES, image_files
 from fscil_ray.errors import UserError
 from fscil_ray.experiment.embeddings import batch_size
 from fscil_ray.heads.prototypes import PrototypeHead
@@ -94,6 +94,10 @@ class Classifier:
     def add(self, name: str, images: Images, *, more: bool = False) -> Addition:
         """Learns a new class or, with `more`, further images of a known one."""
         name = _valid(name)
+        if Path(name).suffix.lower() in IMAGE_SUFFIXES:
+            raise UserError(
+                f"{name} is an image. Give the class's name first, and then the images."
+            )
         self._reload()
         self._check_addition(name, more)
         embeddings, warnings = self._learnable(images)

@@ -4,7 +4,7 @@ import csv
 import io
 import os
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 
 from fscil_ray.data.entries import Entry, Listing, Side, class_name
@@ -19,6 +19,7 @@ IMAGE_SUFFIXES = frozenset(
 )
 EMDS7_NAME = re.compile(r"EMDS[67]-(G\d{3})-\d+-\d+\.", re.IGNORECASE)
 CLUTTER = frozenset({"__macosx", "thumbs.db", "desktop.ini", "@eadir"})
+SIDES: dict[str, Side] = {"train": "train", "test": "test"}
 VALIDATION_NAMES = frozenset({"val", "valid", "validation"})
 COLUMN_NAMES = {
     "path": ("path", "filepath", "file", "filename", "image_path", "image"),
@@ -41,18 +42,25 @@ def list_images(data: Path) -> Listing:
 
 
 def image_files(paths: Iterable[Path], others: list[Path] | None = None) -> Iterator[Path]:
-    """Each file that is named, and the images below each folder, whose `others` may be noted."""
+    """Each file that is named, and the images below each folder, whose `others` may be noted.
+
+    A folder that cannot be opened comes as itself, and fails when it is read.
+    """
     named, found = [], False
     for path in paths:
         named += [str(path)] * (not found)
-        for file in _files_below(path):
-            if file == path or file.suffix.lower() in IMAGE_SUFFIXES:
+        for file in _files_below(path, opens=_is_open_folder):
+            if file == path or file.suffix.lower() in IMAGE_SUFFIXES or file.is_dir():
                 found = True
                 yield file
             elif others is not None:
                 others.append(file)
     if not found:
         raise UserError(f"There are no images in {first_few(named) or 'an empty list'}.")
+
+
+def _is_open_folder(path: Path) -> bool:
+    return os.access(path, os.R_OK | os.X_OK) and path.is_dir()
 
 
 def _side_name(text: str) -> str:
@@ -64,12 +72,16 @@ def _visible(folder: Path) -> list[Path]:
     return sorted(child for child in children if child.name.lower() not in CLUTTER)
 
 
-def _files_below(path: Path, ancestors: frozenset[Path] = frozenset()) -> Iterator[Path]:
-    if not path.is_dir():
+def _files_below(
+    path: Path,
+    ancestors: frozenset[Path] = frozenset(),
+    opens: Callable[[Path], bool] = Path.is_dir,
+) -> Iterator[Path]:
+    if not opens(path):
         yield path
     elif (real := path.resolve()) not in ancestors:  # a link may point back up
         for child in _visible(path):
-            yield from _files_below(child, ancestors | {real})
+            yield from _files_below(child, ancestors | {real}, opens)
 
 
 def _list_emds7(root: Path) -> Listing | None:
@@ -79,9 +91,12 @@ def _list_emds7(root: Path) -> Listing | None:
         if file.suffix.lower() in IMAGE_SUFFIXES:
             if not (named := EMDS7_NAME.match(file.name)):
                 return None
-            entries.append(Entry(file.relative_to(root).as_posix(), named[1].upper()))
-    folders = {str(Path(entry.path).parent) for entry in entries}
-    return Listing(root, entries) if len(folders) == 1 else None
+            side = SIDES.get(_side_name(file.parent.name)) if file.parent != root else None
+            entries.append(Entry(file.relative_to(root).as_posix(), named[1].upper(), side))
+    if {entry.side for entry in entries} == {"train", "test"}:
+        return Listing(root, entries)
+    is_flat = len({Path(entry.path).parent for entry in entries}) == 1
+    return Listing(root, [entry._replace(side=None) for entry in entries]) if is_flat else None
 
 
 def _list_folder(root: Path) -> Listing:

@@ -118,9 +118,7 @@ def resolve_protocol(
             lot("class", settings.seed, label),
         ),
     )
-    # CUB-200's classes have 29 or 30 training images, and its protocol takes what there is.
-    takes_any = values.get("in_label_order") and settings.base_samples is None
-    check_fit(demand._replace(base_samples=1) if takes_any else demand, order, division, capacity)
+    check_fit(demand, order, division, capacity)
     protocol = Protocol(
         tuple(order[: demand.classes]),
         demand.base_classes,

@@ -45,12 +45,19 @@ class Split:
     def _drawn(self, session: int, draw: int) -> LabelledImages:
         count = self.protocol.shots if session else self.protocol.base_samples
         purpose = f"shots {self.seed} {draw}" if session else f"base {self.seed}"
-        numbers, listed = self.protocol.sessions[session], self.division.listed
-        if session and not draw and listed:
-            images = self.all_images(session)
-            pairs = list(zip(images.samples, images.labels, strict=True))
-            return _labelled({n: [s for s, y in pairs if y == n and s in listed] for n in numbers})
-        return _labelled({number: self._choose(number, count, purpose) for number in numbers})
+        chosen = {}
+        for number in self.protocol.sessions[session]:
+            listed = self._listed(number) if session and not draw else []
+            chosen[number] = listed or self._choose(number, count, purpose)
+        return _labelled(chosen)
+
+    def _listed(self, number: int) -> list[Sample]:
+        listed = self.division.listed
+        return (
+            [s for s in self.division.train[self.protocol.classes[number]] if s in listed]
+            if listed
+            else []
+        )
 
     def all_images(self, session: int) -> LabelledImages:
         """Every training image of a session's classes."""

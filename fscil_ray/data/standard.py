@@ -27,7 +27,13 @@ def list_standard_set(folder: Path) -> Listing | None:
             if all((root / m).is_dir() if m == "images" else (root / m).is_file() for m in marks):
                 try:
                     return read(root)
-                except (ValueError, LookupError, EOFError, pickle.UnpicklingError) as error:
+                except (
+                    ValueError,
+                    LookupError,
+                    TypeError,
+                    EOFError,
+                    pickle.UnpicklingError,
+                ) as error:
                     problem = f"{root} is laid out as a standard set, but is damaged"
                     raise UserError(f"{problem} ({describe(error)}). Unpack it again.") from error
     return None

@@ -79,7 +79,7 @@ class Sparing(CosineObjective):
         self.before = [weight.detach().clone() for weight in self.free]
 
     def groups(self) -> Groups:
-        return [(1, self.free)]
+        return [(1, [*self.free])]
 
     def losses(self, views: Terms, batch: Batch) -> Terms:
         features, labels = self.backbone(views["plain"]), batch.labels

@@ -26,7 +26,12 @@ def prediction_table(predictions: Iterable[Prediction]) -> Iterator[RenderableTy
             row.add_column(name, ratio=share, overflow="fold")
         label = Text(p.label) if p.label else Text("unreadable" if p.error else NO_CLASS, "yellow")
         others = ", ".join(f"{name} {score:.2f}" for name, score in p.nearest[bool(p.label) :])
-        row.add_row(Text(p.path), label, "" if p.score is None else f"{p.score:.2f}", Text(others))
+        row.add_row(
+            Text(p.path.encode(errors="replace").decode()),
+            label,
+            "" if p.score is None else f"{p.score:.2f}",
+            Text(others),
+        )
         yield row
 
 

@@ -24,9 +24,7 @@ SUMMARY_ROWS = {
     "hm_sessions": "HM sessions",
     "hm_base_novel": "HM base/new",
 }
-BREAKS_EMDS7 = (
-    "† Its sessions train the backbone or replay images, which the EMDS-7 protocol forbids."
-)
+BREAKS_EMDS7 = "† Sessions train the backbone or replay images, which the EMDS-7 protocol forbids."
 
 Rows = list[dict[str, Any]]
 

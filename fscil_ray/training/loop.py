@@ -44,7 +44,7 @@ def train(
     board = board if worker.leads else SILENT
     generator = torch.Generator(worker.device)
     with (
-        _in_training(objective, groups, recipe, worker) as model,
+        in_training(objective, groups, recipe, worker) as model,
         board.task(label, recipe.epochs * steps, done=len(history) * steps) as advance,
     ):
         take_step: Callable[[Batch], Terms] = partial(step, model, optimiser, worker=worker)
@@ -79,7 +79,7 @@ def train(
 
 
 @contextmanager
-def _in_training(
+def in_training(
     objective: Objective, groups: Groups, recipe: Recipe, worker: Worker
 ) -> Iterator[nn.Module]:
     trained = {weight for _, weights in groups for weight in weights}

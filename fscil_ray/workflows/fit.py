@@ -14,7 +14,7 @@ from fscil_ray.classifier import folder as stored
 from fscil_ray.classifier.building import fit_model, save_model
 from fscil_ray.classifier.model import Classifier
 from fscil_ray.config.schema import Config
-from fscil_ray.config.sources import merged_settings
+from fscil_ray.config.sources import build_config, flatten, merged_settings
 from fscil_ray.data.catalog import Catalog
 from fscil_ray.data.division import Division
 from fscil_ray.data.protocol import DEFAULTS, Protocol
@@ -58,19 +58,21 @@ def fit(
 
     with open_workspace(data, folder, None, None, quiet, _check_usable) as workspace:
         planner = workspace.planner
-        given = merged_settings(None, None, settings, {}).keys() - {"protocol.resize"}
-        if unused := sorted(key for key in given if key.startswith(ONLY_FOR_RUNS)):
-            log.info(f"Not used, as fit learns from all the images once: {', '.join(unused)}.")
-        single = asked.model_copy(update={"seeds": 1, "draws": 1, "workers": 1})
-        [job] = planner.jobs(single, *_everything(planner.catalog, asked))
+
+        def plan(protocol: Protocol, division: Division) -> Job:
+            [job] = planner.jobs(once, protocol, division)
+            planner.cache.keep(job.model_key, [job.model_key])
+            return job
+
+        once = _without_run_settings(asked)
+        job = plan(*_everything(planner.catalog, once))
         identity = _identity(job)
         if not _holds(folder, identity):
-            planner.cache.keep("jobs", [job.model_key])
             device = place(job, [this_machine()]).take_device()
             announce_methods(asked, [job])
             announce_time([job], device.type == "cpu")
             with torch.random.fork_rng(devices=[]):
-                state, calibration = fit_model(job, device, planner.board)
+                state, calibration = fit_model(job, plan, device, planner.board)
                 network = load_base_model(job, torch.device("cpu"))
             if job.method.head == "calibrated" and "whitening" not in state:
                 log.info(
@@ -80,6 +82,13 @@ def fit(
                 if not _holds(folder, identity):
                     save_model(folder, job, network, state, calibration, identity)
     return Classifier(folder)
+
+
+def _without_run_settings(config: Config) -> Config:
+    given = flatten(config.model_dump(exclude_defaults=True))
+    if unused := {key for key in given if key.startswith(ONLY_FOR_RUNS)} - {"protocol.resize"}:
+        log.info(f"Not used, as fit learns from all the images once: {', '.join(sorted(unused))}.")
+    return build_config({key: value for key, value in given.items() if key not in unused})
 
 
 def _everything(catalog: Catalog, config: Config) -> tuple[Protocol, Division]:

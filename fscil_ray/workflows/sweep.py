@@ -20,11 +20,14 @@ from fscil_ray.experiment.results import write_split
 from fscil_ray.experiment.sessions import Outcome
 from fscil_ray.locations import AnyPath, Location, locate
 from fscil_ray.messages import bullets
+from fscil_ray.methods.continual import Continual
+from fscil_ray.methods.registry import METHODS
 from fscil_ray.outputs.folder import OutFolder
 from fscil_ray.outputs.forecast import Forecast
 from fscil_ray.outputs.ledger import TRIALS
 from fscil_ray.outputs.sweep_folder import Sweep, open_sweep
 from fscil_ray.outputs.trial import Trial
+from fscil_ray.report.run_tables import BREAKS_EMDS7
 from fscil_ray.report.sweep_tables import describe_trial
 from fscil_ray.search.dimensions import Dimension, Range
 from fscil_ray.search.forecast import forecast
@@ -71,7 +74,7 @@ def sweep(
 
         with workspace.cluster() as cluster:
             placement = _require(planner, cluster, total)
-            facts = {"trials": total, "notes": list(planner.division.notes)}
+            facts = {"trials": total, "notes": [*planner.division.notes, *_cautions(planner)]}
             facts |= parsed.file.model_dump(include={"time_budget", "tested", "pruning"})
             with workspace.writing_to(folder, placement, searched=parsed.dimensions.names, **facts):
                 standings = Standings(folder, planner, workspace)
@@ -139,6 +142,11 @@ def _identity(planner: TrialPlanner) -> dict[str, Any]:
 
 def _method_names(planner: TrialPlanner) -> list[str]:
     return [planner.config(point).method.names[0] for point in planner.corners(("method.name",))]
+
+
+def _cautions(planner: TrialPlanner) -> list[str]:
+    names = [name for name in _method_names(planner) if issubclass(METHODS[name], Continual)]
+    return [f"{', '.join(dict.fromkeys(names))} {BREAKS_EMDS7}"] * bool(names)
 
 
 def _total(space: SearchSpace, earlier: Sweep | None) -> int:

@@ -30,6 +30,7 @@ def test_the_demo_stays_on_loopback_and_leaves_nothing_running(tmp_path):
     assert "generated" in demo.stdout and "2 workers a model" in demo.stderr
 
 
+@pytest.mark.slow
 def test_a_sweep_survives_ctrl_c_and_sigkill_and_best_reads_it_meanwhile(images, tmp_path):
     arguments = ["sweep", SMOKE, "--data", images, "--out", "out", "--set", "pretrained=false"]
     arguments += as_arguments({"backbone": "[resnet20, test_resnet]", "method.local_crops": 1})

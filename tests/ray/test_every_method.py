@@ -98,6 +98,6 @@ def test_a_sweep_takes_every_method(images, tmp_path):
 )
 def test_a_benchmark_file_plans_every_one_of_its_trials(file, noise):
     shrunk = {k: v for k, v in BRIEF.items() if not k.startswith("train.")}
-    shrunk |= {"pretrained": False, "seeds": 1, "protocol.base_samples": 2}
+    shrunk |= {"pretrained": False, "seeds": 1, "protocol.base_samples": 2, "protocol.shots": 2}
     forecast = fscil_ray.plan_sweep(file, noise, settings=shrunk, quiet=True)
     assert forecast.models_to_train == len(forecast.trials) == read_space(file, {}).trials

@@ -98,6 +98,7 @@ def test_the_same_command_reuses_and_another_never_overwrites(finished, images):
     assert stamps() == before
 
 
+@pytest.mark.slow
 def test_the_saved_config_gives_the_same_result_from_an_empty_cache(finished, images, tmp_path):
     config = finished.folder / "config.yaml"
     again = fscil_ray.run(images, tmp_path / "out", config=config, method="fgde", seeds=1)

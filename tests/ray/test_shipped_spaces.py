@@ -35,18 +35,14 @@ FURTHER = {
     "fgde": {"backbone": ["test_resnet", "resnet20"]},
     "fgde_reduced": {"backbone": ["test_resnet", "resnet20"], "protocol.classes": 21},
     "frequency_bands": TWO_BASE_CLASSES,
+    "smoke": {"backbone": ["test_resnet", "resnet20"], "protocol.classes": 8},
 }
-RUN_BY_THE_COMMAND_LINE_TESTS = {"smoke"}
-RUN_BY_THE_CONTRACT_TESTS = {file.stem for file in SPACES.glob("*_benchmark*.yaml")}
+PLANNED_WITH_EVERY_METHOD = {file.stem for file in SPACES.glob("*_benchmark*.yaml")}
 
 
 @pytest.mark.parametrize(
     "name",
-    sorted(
-        {file.stem for file in SPACES.glob("*.yaml")}
-        - RUN_BY_THE_COMMAND_LINE_TESTS
-        - RUN_BY_THE_CONTRACT_TESTS
-    ),
+    sorted({file.stem for file in SPACES.glob("*.yaml")} - PLANNED_WITH_EVERY_METHOD),
 )
 def test_a_shipped_space_gives_its_table(name, noise, tmp_path, capsys):
     whole = read_space(file := SPACES / f"{name}.yaml", {})

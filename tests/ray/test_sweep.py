@@ -42,6 +42,7 @@ def with_test_folder(images, root, permuted):
     return root
 
 
+@pytest.mark.slow
 def test_permuting_test_labels_changes_no_weight_and_no_winner(images, tmp_path, monkeypatch):
     sweeps, weights = [], []
     for permuted in (False, True):
@@ -88,6 +89,7 @@ def test_a_pruned_trial_stops_early_frees_its_workers_and_never_wins(
     wait_for(lambda: ray.available_resources().get("CPU") == ray.cluster_resources()["CPU"])
 
 
+@pytest.mark.slow
 def test_a_time_budget_ends_the_search_and_a_larger_one_extends_it(images, tmp_path):
     rates = space({"method.update_lr": {"low": 0.001, "high": 0.1}})
     first = fscil_ray.sweep(rates, images, tmp_path / "out", time_budget="0.1s", quiet=True)
@@ -114,6 +116,7 @@ def test_a_trial_that_the_kernel_keeps_killing_fails_alone(images, tmp_path, mon
     assert "too little memory" in sweep.trials[0].error
 
 
+@pytest.mark.slow
 def test_a_failed_trial_is_listed_and_finished_ones_are_not_run_again(images, tmp_path, cache):
     rates = space({"train.lr": [0.01, 0.02, 1e30], "method.tau": [0.1, 0.2]}, trials=3)
     first = fscil_ray.sweep(rates, images, tmp_path / "out", quiet=True)

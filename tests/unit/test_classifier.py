@@ -117,6 +117,12 @@ def test_a_failed_add_leaves_the_model_as_it_was(model, images, tmp_path, monkey
     assert model.classes == Classifier(model.folder).classes == SIZES
 
 
+@pytest.mark.parametrize(("name", "message"), [("a.JPG", "name first"), (" ", "line of text")])
+def test_a_class_needs_a_name(model, images, name, message):
+    with pytest.raises(UserError, match=message):
+        model.add(name, photos(images, "rod", 23))
+
+
 def test_an_add_that_dies_between_its_two_files_is_whole(model, images):
     facts = (model.folder / "model.json").read_bytes()
     model.add("rod", photos(images, "rod", stop=3))
@@ -216,7 +222,7 @@ def test_a_trained_methods_estimate_comes_from_a_network_that_never_saw_those_im
     monkeypatch.setattr(
         building.Fold, "gather_evidence", lambda f, *a: (tested.append(f), gather(f, *a))
     )
-    settings = SMALL | {"method.name": "cosine", "train.epochs": 1}
+    settings = SMALL | {"method.name": "cfscil", "train.epochs": 1, "method.episodes": 1}
     assert fscil_ray.fit(images, tmp_path / "model", settings=settings).calibration.images == 40
     (whole, trial), [fold] = (job.base_images for job in trained), tested
     held = {digest for digest, is_held in zip(whole.digests, fold.held, strict=True) if is_held}
@@ -239,7 +245,7 @@ def test_a_model_cannot_make_timm_load_another_file(model):
             Classifier(model.folder)
 
 
-@pytest.mark.parametrize("release", ["0.1.0", "0.3.0"])
+@pytest.mark.parametrize("release", ["0.1.0", "0.2.0"])
 def test_a_released_model_gives_its_answers_and_learns(release, images, tmp_path):
     model = Classifier(shutil.copytree(RELEASED / release / "classifier", tmp_path / "model"))
     expected = json.loads((RELEASED / release / "answers.json").read_text())

@@ -76,12 +76,15 @@ def test_emds7_takes_the_class_from_the_files_name(tmp_path):
     write(tmp_path, [f"EMDS7/{name}" for name in names] + ["EMDS7xml/EMDS7-G003-001-0400.xml"])
     for data in (tmp_path, tmp_path / "EMDS7"):
         assert Counter(s.label for s in read_catalog(data).samples) == {"G003": 2, "G011": 1}
+    write(tmp_path / "split", [f"train/{names[0]}", f"test/{names[1]}"])
+    found = [(s.label, s.side) for s in read_catalog(tmp_path / "split").samples]
+    assert found == [("G003", "test"), ("G003", "train")]
 
 
 @pytest.mark.parametrize("binary", [False, True])
 def test_cifar_is_read_in_its_own_order_and_colours(tmp_path, binary):
     cifar(tmp_path / "data/cifar-100", [*range(100)] * 5, [*range(100)], binary)
-    catalog, split = split_of(tmp_path / "data", name="cifar100")
+    catalog, split = split_of(tmp_path / "data", name="cifar100", base_samples=5)
     assert split.protocol.classes[:2] == ("class_99", "class_98") and len(sessions_of(split)) == 9
     assert {sample.side for sample in split.queries("test").samples} == {"test"}
     assert read_square(catalog.source(catalog.samples[0]), 32, "stretch")[1, 1].tolist() == [
