@@ -8,8 +8,9 @@ from PIL import Image, ImageOps, UnidentifiedImageError
 
 from fscil_ray.config.schema import Resize
 
-READER_VERSION = 1  # part of the cache keys: raise it when the same file gives other pixels
+READER_VERSION = 2  # part of the cache keys: raise it when the same file gives other pixels
 FORMATS = ("JPEG", "PNG", "BMP", "GIF", "TIFF", "WEBP", "AVIF", "PPM", "JPEG2000")
+LEAST_DRAFT = 512
 CENTRE_CROP_SHARE = 224 / 256
 RESIZE_RULES = {  # for those who use an exported model; the filter is Pillow's BILINEAR
     "pad": "Resize bilinearly, with antialiasing, until the longer side is `size`. Centre the "
@@ -36,6 +37,8 @@ def read_square(path: Path | BinaryIO, size: int, resize: Resize) -> np.ndarray:
     with Image.open(path, formats=FORMATS) as stored:
         if stored.format == "TIFF" and getattr(stored, "n_frames", 1) > 1:
             raise ValueError("it is a stack of several images; save the one to use on its own")
+        # A large JPEG decodes several times faster at a half to an eighth of its size.
+        stored.draft(None, (max(2 * size, LEAST_DRAFT),) * 2)
         picture = _to_rgb(ImageOps.exif_transpose(stored))
     width, height = picture.size
     box = None

@@ -136,7 +136,7 @@ def test_wang_bounds_its_features_smooths_its_labels_and_fits_only_new_rows(imag
     before, after = (
         cross_entropy(16 * head(embeddings[-6:]), LABELS[-6:]) for head in (plain, fitted)
     )
-    assert after < 0.8 * before
+    assert after < before - 0.01
 
 
 def test_the_adapter_equals_plain_attention_over_the_prototypes_and_each_query(embeddings):

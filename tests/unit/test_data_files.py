@@ -125,3 +125,14 @@ def test_resize_rules(tmp_path):
         for rule in ("pad", "stretch", "crop")
     }
     assert dark == {"pad": 8, "stretch": 16, "crop": 0}
+
+
+@pytest.mark.parametrize("resize", ["pad", "stretch", "crop"])
+def test_a_large_jpeg_gives_the_picture_of_its_fully_decoded_copy(tmp_path, resize):
+    blotches = np.random.default_rng(0).integers(0, 256, (9, 12, 3), dtype=np.uint8)
+    exif = Image.Exif()
+    exif[0x0112] = 6  # turned by a quarter
+    Image.fromarray(blotches).resize((2803, 2101)).save(tmp_path / "a.jpg", exif=exif)
+    Image.open(tmp_path / "a.jpg").rotate(-90, expand=True).save(tmp_path / "a.bmp")
+    drafted, whole = (read_square(tmp_path / name, 64, resize) for name in ("a.jpg", "a.bmp"))
+    assert np.abs(drafted.astype(int) - whole).mean() < 1.5
