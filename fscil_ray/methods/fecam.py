@@ -66,7 +66,7 @@ class Mahalanobis(PrototypeHead):
         identity = torch.eye(len(covariance), dtype=torch.float64)
         on, off = covariance.diag().mean() + 1e-12, masked_mean(covariance, identity == 0)
         # Features that sum to zero, as after a layer norm, would leave it singular.
-        off = off.clamp(-on / (2 * len(covariance)), 0.99 * on)
+        off = off.clamp(-0.99 * on / (len(covariance) - 1), 0.99 * on)
         shrunk = covariance + self.shrinkage * (on * identity + off * (1 - identity))
         correlation = shrunk / shrunk.diag().outer(shrunk.diag()).sqrt()
         root = torch.linalg.cholesky(correlation, upper=True)
