@@ -17,8 +17,9 @@ from benchmarks.photos import CUB_SIZE, photos
 from fscil_ray.classifier.building import cross_validated
 from fscil_ray.classifier.calibration import FITTED
 from fscil_ray.config.sources import parse_assignments
+from fscil_ray.console.printing import show
 from fscil_ray.experiment.embeddings import embed, load_embeddings
-from fscil_ray.report.tables import show, spread, table
+from fscil_ray.tables.table import spread, table
 from fscil_ray.views.symmetries import view_count
 
 PHONE_SIZE, REPEATS = (4032, 3024), 3

@@ -13,12 +13,13 @@ from benchmarks.baseline import plan, train_plainly
 from benchmarks.measure import DEVICE, HAS_GPU, hardware, scratch, steady_rate
 from benchmarks.photos import photos
 from benchmarks.training import UNTRAINED
+from fscil_ray.console.printing import show
 from fscil_ray.distributed.runtime import FOR_SPEED
 from fscil_ray.experiment.base_model import train_base_model, training_history
 from fscil_ray.experiment.embeddings import embed
 from fscil_ray.experiment.job import Job
 from fscil_ray.experiment.sessions import run_sessions
-from fscil_ray.report.tables import show, spread, table
+from fscil_ray.tables.table import spread, table
 from fscil_ray.training import images
 from fscil_ray.training.worker import Worker
 

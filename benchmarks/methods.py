@@ -12,12 +12,13 @@ from torch.utils.flop_counter import FlopCounterMode
 from benchmarks.baseline import plan
 from benchmarks.measure import DEVICE, HAS_GPU, hardware, scratch
 from benchmarks.photos import photos
+from fscil_ray.console.printing import show
 from fscil_ray.experiment.base_model import initial_backbone
 from fscil_ray.experiment.job import Job
 from fscil_ray.experiment.learning import open_session
 from fscil_ray.methods.continual import Continual
 from fscil_ray.methods.registry import METHODS
-from fscil_ray.report.tables import show, table
+from fscil_ray.tables.table import table
 from fscil_ray.training.images import Resident
 from fscil_ray.training.loop import batches, in_training, step
 from fscil_ray.training.objective import Objective, Task

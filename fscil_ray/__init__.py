@@ -9,25 +9,31 @@ if TYPE_CHECKING:
     from fscil_ray.classifier.model import Classifier
     from fscil_ray.outputs.run_folder import open_run
     from fscil_ray.outputs.sweep_folder import open_sweep
+    from fscil_ray.reporting.report import Report
     from fscil_ray.workflows.fit import fit
+    from fscil_ray.workflows.report import report
     from fscil_ray.workflows.run import run
     from fscil_ray.workflows.sweep import plan_sweep, sweep
 
 __all__ = [
     "Classifier",
     "JobError",
+    "Report",
     "UserError",
     "fit",
     "open_run",
     "open_sweep",
     "plan_sweep",
+    "report",
     "run",
     "sweep",
 ]
 
 _HOMES = {
     "Classifier": "classifier.model",
+    "Report": "reporting.report",
     "fit": "workflows.fit",
+    "report": "workflows.report",
     "run": "workflows.run",
     "sweep": "workflows.sweep",
     "plan_sweep": "workflows.sweep",

@@ -27,6 +27,7 @@ KINDS = {
     "checkpoints": "checkpoints",
     "embeddings": "embeddings",
     "sessions": "trained sessions",
+    "probes": "maps and plots of reports",
     "compiled": "compiled code",
     "snapshots": "store snapshots",
     "copies": "copies from a driver",

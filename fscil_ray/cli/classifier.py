@@ -33,8 +33,8 @@ def fit(
 ) -> None:
     """Learn a classifier from all the classes and images of a folder."""
     from fscil_ray.config.sources import parse_assignments
-    from fscil_ray.report.model_tables import fit_summary
-    from fscil_ray.report.tables import show
+    from fscil_ray.console.printing import show
+    from fscil_ray.tables.model import fit_summary
 
     settings = parse_assignments(assignments or [])
     model = fscil_ray.fit(
@@ -73,12 +73,12 @@ def predict(
     """Name the class of each image, or say that it is none of the known ones."""
     if csv and (as_json or csv.suffix.lower() != ".csv" or csv.is_dir()):
         raise UserError("Give either --json, or --csv with a file name that ends in .csv.")
+    from fscil_ray.console.live import live_view
+    from fscil_ray.console.predictions import prediction_table, print_json, write_csv
+    from fscil_ray.console.printing import show
     from fscil_ray.data.listing import image_files
     from fscil_ray.progress import ProgressBoard, RunningTasks
-    from fscil_ray.report.live import live_view
-    from fscil_ray.report.model_tables import NO_THRESHOLD
-    from fscil_ray.report.predictions import prediction_table, print_json, write_csv
-    from fscil_ray.report.tables import show
+    from fscil_ray.tables.model import NO_THRESHOLD
 
     classifier, unreadable = fscil_ray.Classifier(model), 0
     if classifier.threshold is None and not closed:
@@ -110,8 +110,8 @@ def predict(
 @commands.command(epilog="Example: fscil classes my-model")
 def classes(model: Model) -> None:
     """List a model's classes."""
-    from fscil_ray.report.model_tables import class_table
-    from fscil_ray.report.tables import show
+    from fscil_ray.console.printing import show
+    from fscil_ray.tables.model import class_table
 
     show(class_table(fscil_ray.Classifier(model)))
 

@@ -1,6 +1,7 @@
 """The commands. Each imports what it needs itself, so that `--help` and `best` start at once."""
 
 import json
+import sys
 import tempfile
 from pathlib import Path
 from typing import Annotated, Any
@@ -85,8 +86,8 @@ def run(
 ) -> None:
     """Train on the base classes, then add the others session by session."""
     from fscil_ray.config.sources import parse_assignments
-    from fscil_ray.report.run_tables import run_tables
-    from fscil_ray.report.tables import show
+    from fscil_ray.console.printing import show
+    from fscil_ray.tables.run import run_tables
 
     settings = parse_assignments(assignments or [])
     result = fscil_ray.run(
@@ -125,9 +126,9 @@ def sweep(
 ) -> None:
     """Search settings with Ray Tune and Optuna, ranked on validation images."""
     from fscil_ray.config.sources import parse_assignments
-    from fscil_ray.report.forecast_tables import forecast_tables
-    from fscil_ray.report.sweep_tables import retrain_hint, sweep_tables
-    from fscil_ray.report.tables import show
+    from fscil_ray.console.printing import show
+    from fscil_ray.tables.forecast import forecast_tables
+    from fscil_ray.tables.sweep import retrain_hint, sweep_tables
 
     options: dict[str, Any] = {"trials": trials, "time_budget": time_budget, "address": address}
     options["settings"] = parse_assignments(assignments or [])
@@ -152,9 +153,9 @@ def best(
     ] = None,
 ) -> None:
     """Summarise a sweep, finished or not."""
-    from fscil_ray.report.sweep_json import sweep_json
-    from fscil_ray.report.sweep_tables import retrain_hint, sweep_tables
-    from fscil_ray.report.tables import show
+    from fscil_ray.console.printing import show
+    from fscil_ray.console.sweep_json import sweep_json
+    from fscil_ray.tables.sweep import retrain_hint, sweep_tables
 
     result = fscil_ray.open_sweep(folder)
     if save:
@@ -165,11 +166,39 @@ def best(
         show([*sweep_tables(result, top), *retrain_hint(result, save)])
 
 
+@app.command(epilog="Example: fscil report runs/a runs/b --method fgde --method savc")
+def report(
+    folders: Annotated[list[str], Argument(metavar="DIR...", help="Runs' or sweeps' --out.")],
+    out: Annotated[
+        str | None, Option(metavar="DIR", help="Write here, and not in the first DIR.")
+    ] = None,
+    method: Annotated[
+        list[str] | None,
+        Option(metavar="NAME", help="Show in detail. Default: the best four. Repeatable."),
+    ] = None,
+    data: Annotated[Path | None, Option(help="The images, if they have moved.")] = None,
+    models: Annotated[
+        bool, Option(help="Draw activation maps and embedding plots, which take longest.")
+    ] = True,
+) -> None:
+    """Write report.html, with every figure and table as files for a paper."""
+    from fscil_ray.console.printing import show
+    from fscil_ray.locations import locate
+    from fscil_ray.reporting.writing import FOLDER, PAGE
+
+    result = fscil_ray.report(*folders, out=out, methods=method or (), data=data, models=models)
+    show(result.headlines())
+    for line in result.missing:
+        print(f"Missing: {line}", file=sys.stderr)
+    place = locate(out or folders[0])
+    show([f"Wrote {place / PAGE}, and its figures and tables in {place / FOLDER}."])
+
+
 @app.command(epilog="Example: fscil methods --json")
 def methods(as_json: AsJson = False) -> None:
     """List the methods, with their sources and what they store."""
-    from fscil_ray.report.method_tables import method_facts, method_table
-    from fscil_ray.report.tables import show
+    from fscil_ray.console.printing import show
+    from fscil_ray.tables.methods import method_facts, method_table
 
     if as_json:
         print(json.dumps(method_facts(), indent=2))
@@ -186,8 +215,8 @@ def cache(
 ) -> None:
     """Show the cache of decoded images, models and embeddings, or clear it."""
     from fscil_ray.cache.upkeep import survey
-    from fscil_ray.report.cache_tables import cache_tables
-    from fscil_ray.report.tables import show
+    from fscil_ray.console.printing import show
+    from fscil_ray.tables.cache import cache_tables
 
     usage = survey(clear)
     if as_json:

@@ -5,21 +5,13 @@ from typing import ClassVar
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import (
-    relu,
-)
+from torch.nn.functional import relu
 
 from fscil_ray.backbones.backbone import Backbone
 from fscil_ray.config.schema import Weight
 from fscil_ray.heads.descent import descend
 from fscil_ray.heads.prototypes import PrototypeHead, State
-from fscil_ray.methods.cosine import (
-    Cosine,
-    CosineObjective,
-    classification,
-    cosines,
-    with_losses,
-)
+from fscil_ray.methods.cosine import Cosine, CosineObjective, classification, cosines, with_losses
 from fscil_ray.training.objective import Objective, Task, Terms
 from fscil_ray.training.recipe import Recipe
 

@@ -7,12 +7,7 @@ from typing import Any, ClassVar
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import (
-    cross_entropy,
-    kl_div,
-    normalize,
-    relu,
-)
+from torch.nn.functional import cross_entropy, kl_div, normalize, relu
 
 from fscil_ray.backbones.backbone import Backbone
 from fscil_ray.config.schema import Positive

@@ -7,10 +7,7 @@ import torch
 from fscil_ray.backbones.backbone import Backbone
 from fscil_ray.heads.adapter import AdapterHead, adapted_products, new_adapter
 from fscil_ray.heads.prototypes import PrototypeHead
-from fscil_ray.methods.cosine import (
-    Cropping,
-    classification,
-)
+from fscil_ray.methods.cosine import Cropping, classification
 from fscil_ray.methods.episodic import Episodic
 from fscil_ray.training.objective import Batch, Stage, Terms
 from fscil_ray.training.recipe import Recipe

@@ -6,21 +6,13 @@ from typing import Annotated, ClassVar
 import torch
 from pydantic import Field
 from torch import Tensor, nn
-from torch.nn.functional import (
-    binary_cross_entropy,
-    cosine_similarity,
-)
+from torch.nn.functional import binary_cross_entropy, cosine_similarity
 
 from fscil_ray.backbones.backbone import Backbone
 from fscil_ray.config.schema import Count
 from fscil_ray.heads.descent import NESTEROV, descend
 from fscil_ray.heads.prototypes import PrototypeHead
-from fscil_ray.methods.cosine import (
-    CosineObjective,
-    Cropping,
-    cosines,
-    masked_mean,
-)
+from fscil_ray.methods.cosine import CosineObjective, Cropping, cosines, masked_mean
 from fscil_ray.methods.episodic import Episodic
 from fscil_ray.training.objective import Batch, Stage, Terms
 from fscil_ray.training.recipe import Recipe

@@ -5,10 +5,7 @@ from typing import ClassVar, Self
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import (
-    cross_entropy,
-    normalize,
-)
+from torch.nn.functional import cross_entropy, normalize
 
 from fscil_ray.backbones.backbone import Backbone
 from fscil_ray.config.schema import Count, Share, Weight

@@ -9,10 +9,7 @@ from fscil_ray.backbones.backbone import Backbone
 from fscil_ray.heads.prototypes import PrototypeHead
 from fscil_ray.heads.rows import LinearRows
 from fscil_ray.methods.continual import Session, Tuning
-from fscil_ray.methods.cosine import (
-    CosineObjective,
-    LinearObjective,
-)
+from fscil_ray.methods.cosine import CosineObjective, LinearObjective
 from fscil_ray.training.objective import Objective, Task
 from fscil_ray.training.recipe import Recipe
 

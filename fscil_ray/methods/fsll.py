@@ -7,9 +7,7 @@ from typing import ClassVar
 
 import torch
 from torch import Tensor
-from torch.nn.functional import (
-    relu,
-)
+from torch.nn.functional import relu
 
 from fscil_ray.backbones.backbone import Backbone
 from fscil_ray.config.schema import Count, Fraction, Positive

@@ -4,20 +4,13 @@ from dataclasses import dataclass
 from typing import ClassVar
 
 from torch import Tensor
-from torch.nn.functional import (
-    cross_entropy,
-    normalize,
-)
+from torch.nn.functional import cross_entropy, normalize
 
 from fscil_ray.backbones.backbone import Backbone
 from fscil_ray.config.schema import Count
 from fscil_ray.heads.prototypes import PrototypeHead
 from fscil_ray.methods.continual import Session
-from fscil_ray.methods.cosine import (
-    LinearObjective,
-    classification,
-    with_losses,
-)
+from fscil_ray.methods.cosine import LinearObjective, classification, with_losses
 from fscil_ray.methods.exemplars import herded
 from fscil_ray.methods.finetune import Finetune, with_random_rows
 from fscil_ray.training.objective import Batch, Terms

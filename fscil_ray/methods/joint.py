@@ -6,9 +6,7 @@ from typing import ClassVar, Literal
 import torch
 
 from fscil_ray.methods.continual import Continual, Session
-from fscil_ray.methods.cosine import (
-    CosineObjective,
-)
+from fscil_ray.methods.cosine import CosineObjective
 
 
 class Joint(Continual):

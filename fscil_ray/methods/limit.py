@@ -10,11 +10,7 @@ from fscil_ray.backbones.backbone import Backbone
 from fscil_ray.config.schema import Count
 from fscil_ray.heads.adapter import AdapterHead, adapted_products, new_adapter
 from fscil_ray.heads.prototypes import PrototypeHead
-from fscil_ray.methods.cosine import (
-    Cosine,
-    CosineObjective,
-    classification,
-)
+from fscil_ray.methods.cosine import Cosine, CosineObjective, classification
 from fscil_ray.methods.method import Circumstances
 from fscil_ray.training.objective import Batch, Stage, Task, Terms
 from fscil_ray.training.recipe import Episodes, Recipe

@@ -5,10 +5,7 @@ from typing import ClassVar
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import (
-    cosine_similarity,
-    relu,
-)
+from torch.nn.functional import cosine_similarity, relu
 
 from fscil_ray.backbones.backbone import Backbone
 from fscil_ray.config.schema import Count

@@ -6,9 +6,7 @@ from typing import ClassVar, Self
 import torch
 from torch import Tensor, nn
 from torch.func import functional_call
-from torch.nn.functional import (
-    cross_entropy,
-)
+from torch.nn.functional import cross_entropy
 
 from fscil_ray.backbones.backbone import Backbone
 from fscil_ray.config.schema import Count
@@ -17,12 +15,7 @@ from fscil_ray.heads.descent import descend, new_rows_loss
 from fscil_ray.heads.prototypes import PrototypeHead, State, class_means
 from fscil_ray.heads.rows import CosineRows
 from fscil_ray.methods.continual import Continual, Session
-from fscil_ray.methods.cosine import (
-    CosineObjective,
-    Cropping,
-    classification,
-    cosines,
-)
+from fscil_ray.methods.cosine import CosineObjective, Cropping, classification, cosines
 from fscil_ray.methods.method import Circumstances
 from fscil_ray.training.objective import Batch, Groups, Stage, Terms
 from fscil_ray.training.recipe import Episodes, Recipe

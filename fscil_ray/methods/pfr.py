@@ -5,17 +5,11 @@ from typing import ClassVar, Self
 
 import torch
 from torch import Tensor
-from torch.nn.functional import (
-    cross_entropy,
-)
+from torch.nn.functional import cross_entropy
 
 from fscil_ray.backbones.backbone import Backbone
 from fscil_ray.config.schema import Count, Share
-from fscil_ray.methods.cosine import (
-    Cosine,
-    CosineObjective,
-    with_losses,
-)
+from fscil_ray.methods.cosine import Cosine, CosineObjective, with_losses
 from fscil_ray.methods.method import Circumstances
 from fscil_ray.training.objective import Batch, Stage, Terms
 from fscil_ray.training.recipe import Episodes, Recipe

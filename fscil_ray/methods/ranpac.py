@@ -6,10 +6,7 @@ from typing import Annotated, ClassVar
 import torch
 from pydantic import Field
 from torch import Tensor
-from torch.nn.functional import (
-    one_hot,
-    relu,
-)
+from torch.nn.functional import one_hot, relu
 
 from fscil_ray.config.schema import Count
 from fscil_ray.heads.prototypes import PrototypeHead, State, class_sums

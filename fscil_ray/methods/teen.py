@@ -4,15 +4,11 @@ from dataclasses import dataclass
 from typing import ClassVar
 
 from torch import Tensor
-from torch.nn.functional import (
-    normalize,
-)
+from torch.nn.functional import normalize
 
 from fscil_ray.config.schema import Positive, Share
 from fscil_ray.heads.prototypes import PrototypeHead
-from fscil_ray.methods.cosine import (
-    Cosine,
-)
+from fscil_ray.methods.cosine import Cosine
 from fscil_ray.training.recipe import Recipe
 
 SHARPNESS = 16

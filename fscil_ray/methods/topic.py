@@ -5,20 +5,12 @@ from typing import Annotated, ClassVar
 import torch
 from pydantic import Field
 from torch import Tensor, nn
-from torch.nn.functional import (
-    one_hot,
-    relu,
-)
+from torch.nn.functional import one_hot, relu
 
 from fscil_ray.config.schema import Count, Weight
 from fscil_ray.heads.prototypes import State, class_means
 from fscil_ray.methods.continual import Session
-from fscil_ray.methods.cosine import (
-    CosineObjective,
-    LinearObjective,
-    masked_mean,
-    with_losses,
-)
+from fscil_ray.methods.cosine import CosineObjective, LinearObjective, masked_mean, with_losses
 from fscil_ray.methods.finetune import Finetune
 from fscil_ray.training.objective import Batch, Terms
 

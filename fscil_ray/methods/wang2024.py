@@ -5,19 +5,13 @@ from typing import Annotated, ClassVar
 
 from pydantic import Field
 from torch import Tensor, nn
-from torch.nn.functional import (
-    normalize,
-)
+from torch.nn.functional import normalize
 
 from fscil_ray.backbones.backbone import Backbone
 from fscil_ray.config.schema import Share, Whole
 from fscil_ray.heads.descent import DAMPED, descend, new_rows_loss
 from fscil_ray.heads.prototypes import PrototypeHead, State, class_means
-from fscil_ray.methods.cosine import (
-    Cosine,
-    CosineObjective,
-    classification,
-)
+from fscil_ray.methods.cosine import Cosine, CosineObjective, classification
 from fscil_ray.training.objective import Batch, Objective, Task, Terms
 from fscil_ray.training.recipe import Recipe
 from fscil_ray.views.colour import random_colours

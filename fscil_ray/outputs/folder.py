@@ -21,7 +21,8 @@ MANIFEST, LOG = "manifest.json", "ray.log"
 PACKAGES = ("fscil-ray", "torch", "timm", "ray", "optuna", "pyarrow", "pillow")
 
 
-def read_manifest(folder: Location, kind: str) -> dict[str, Any]:
+def read_manifest(folder: Location, *kinds: str) -> dict[str, Any]:
+    kind = " or ".join(kinds)
     try:
         manifest = read_json(folder / MANIFEST)
         found, format_version = manifest["kind"], manifest["format_version"]
@@ -30,9 +31,9 @@ def read_manifest(folder: Location, kind: str) -> dict[str, Any]:
         raise UserError(f"{folder} is not a {kind}'s folder: it {problem}.") from error
     except OSError as error:
         raise UserError(f"Cannot read {folder}: {error}") from error
-    if found != kind:
+    if found not in kinds:
         raise UserError(f"{folder} holds a {found}, not a {kind}.")
-    if format_version > FORMAT_VERSIONS[kind]:
+    if format_version > FORMAT_VERSIONS[found]:
         raise UserError(f"{folder} was written by a later release. Upgrade fscil-ray to open it.")
     return manifest
 

@@ -9,6 +9,7 @@ from fscil_ray.locations import AnyPath, Location, locate
 from fscil_ray.outputs.folder import read_manifest
 from fscil_ray.outputs.tables import REAL, TEXT, WHOLE, read_table
 
+CONFIG, MODEL = "config.yaml", "model"
 DRAW = {"method": TEXT, "backbone": TEXT, "seed": WHOLE, "draw": WHOLE}
 SESSION_METRICS = dict.fromkeys(
     ("accuracy", "class_mean_accuracy", "base_accuracy", "novel_accuracy", "hm_base_novel"), REAL

@@ -40,8 +40,12 @@ def with_constants(table: pa.Table, constants: dict[str, Any]) -> pa.Table:
     return table
 
 
-def read_table(path: Location) -> pa.Table:
+def read_table(path: Location, **options: Any) -> pa.Table:
+    """Takes the options of `parquet.read_table`, whose imports a plain read is spared."""
     try:
-        return parquet.ParquetFile(pa.BufferReader(path.read_bytes())).read()
+        source = pa.BufferReader(path.read_bytes())
+        return (
+            parquet.read_table(source, **options) if options else parquet.ParquetFile(source).read()
+        )
     except (OSError, pa.ArrowInvalid) as error:
         raise UserError(f"Cannot read {path}: {error}") from error

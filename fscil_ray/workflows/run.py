@@ -10,12 +10,7 @@ import torch
 from fscil_ray.classifier.building import save_runs_model
 from fscil_ray.classifier.folder import FACTS
 from fscil_ray.config.schema import SPEED_ONLY
-from fscil_ray.config.sources import (
-    flatten,
-    merged_settings,
-    override,
-    write_config,
-)
+from fscil_ray.config.sources import flatten, merged_settings, override, write_config
 from fscil_ray.data.catalog import Catalog
 from fscil_ray.data.index_lists import write_index_list
 from fscil_ray.distributed.pipeline import run_jobs
@@ -28,11 +23,9 @@ from fscil_ray.locations import AnyPath, Location, locate
 from fscil_ray.messages import bullets
 from fscil_ray.methods.registry import checked_config
 from fscil_ray.outputs.folder import OutFolder
-from fscil_ray.outputs.run_folder import SCHEMAS, Run, open_run
+from fscil_ray.outputs.run_folder import CONFIG, MODEL, SCHEMAS, Run, open_run
 from fscil_ray.workflows.announcing import announce_methods, announce_protocol, announce_time
 from fscil_ray.workflows.workspace import open_workspace
-
-CONFIG, MODEL = "config.yaml", "model"
 
 log = logging.getLogger(__name__)
 

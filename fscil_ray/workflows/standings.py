@@ -7,8 +7,8 @@ from fscil_ray.outputs.folder import OutFolder
 from fscil_ray.outputs.ledger import Ledger
 from fscil_ray.outputs.sweep_folder import WINNER
 from fscil_ray.outputs.trial import Trial, best_per_base_count, pareto_front, ranked
-from fscil_ray.report.sweep_tables import describe_trial, trial_table
 from fscil_ray.search.trials import TrialPlanner
+from fscil_ray.tables.sweep import describe_trial, trial_table
 from fscil_ray.workflows.workspace import Workspace
 
 LIVE_ROWS = 3

@@ -27,8 +27,6 @@ from fscil_ray.outputs.forecast import Forecast
 from fscil_ray.outputs.ledger import TRIALS
 from fscil_ray.outputs.sweep_folder import Sweep, open_sweep
 from fscil_ray.outputs.trial import Trial
-from fscil_ray.report.run_tables import BREAKS_EMDS7
-from fscil_ray.report.sweep_tables import describe_trial
 from fscil_ray.search.dimensions import Dimension, Range
 from fscil_ray.search.forecast import forecast
 from fscil_ray.search.progression import Progression, searched_seconds
@@ -36,6 +34,8 @@ from fscil_ray.search.schedule import Schedule
 from fscil_ray.search.scores import means_and_spreads
 from fscil_ray.search.space import MOST_TRIALS, SearchSpace, read_space
 from fscil_ray.search.trials import TrialPlanner
+from fscil_ray.tables.run import BREAKS_EMDS7
+from fscil_ray.tables.sweep import describe_trial
 from fscil_ray.workflows.standings import Standings
 from fscil_ray.workflows.workspace import open_workspace
 

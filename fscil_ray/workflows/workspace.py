@@ -14,6 +14,8 @@ from rich.console import RenderableType
 from fscil_ray.cache.folder import Cache
 from fscil_ray.cache.upkeep import size_limit, trim
 from fscil_ray.config.schema import Seconds, Section, validate
+from fscil_ray.console.live import live_view
+from fscil_ray.console.log import logging_to
 from fscil_ray.data.catalog import read_catalog
 from fscil_ray.distributed.cluster import Cluster, open_cluster
 from fscil_ray.distributed.machine import granted_cpus
@@ -24,8 +26,6 @@ from fscil_ray.experiment.planner import Planner
 from fscil_ray.locations import AnyPath, Location, locate
 from fscil_ray.outputs.folder import LOG, OutFolder, check_usable
 from fscil_ray.progress import ProgressBoard, RunningTasks
-from fscil_ray.report.live import live_view
-from fscil_ray.report.log import logging_to
 
 log = logging.getLogger(__name__)
 

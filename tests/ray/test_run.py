@@ -12,14 +12,14 @@ from safetensors.torch import load_file
 from sklearn.metrics import accuracy_score, balanced_accuracy_score
 
 import fscil_ray
+from fscil_ray.console.printing import show
 from fscil_ray.distributed.cluster import open_cluster
 from fscil_ray.distributed.machine import granted_cpus
 from fscil_ray.experiment.base_model import train_base_model, training_history
 from fscil_ray.experiment.embeddings import embed
 from fscil_ray.experiment.sessions import run_sessions
 from fscil_ray.progress import RunningTasks
-from fscil_ray.report.run_tables import run_tables
-from fscil_ray.report.tables import show
+from fscil_ray.tables.run import run_tables
 from fscil_ray.training.worker import Worker
 from tests.helpers import CPU, TINY, plan, wait_for, weights_of
 from tests.ray.commands import descendants

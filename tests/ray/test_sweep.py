@@ -12,11 +12,11 @@ from safetensors.torch import load_file
 
 import fscil_ray
 from fscil_ray.config.sources import read_yaml
+from fscil_ray.console.sweep_json import sweep_json
 from fscil_ray.data.catalog import read_catalog
 from fscil_ray.files import read_json, write_json
 from fscil_ray.outputs.ledger import Ledger
 from fscil_ray.progress import RunningTasks
-from fscil_ray.report.sweep_json import sweep_json
 from tests.helpers import space, wait_for
 from tests.ray.commands import descendants
 

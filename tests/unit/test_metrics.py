@@ -4,7 +4,7 @@ from scipy.stats import hmean
 from sklearn.metrics import accuracy_score, balanced_accuracy_score
 
 from fscil_ray.evaluation.metrics import overall_metrics, session_metrics
-from fscil_ray.report.tables import spread
+from fscil_ray.tables.table import spread
 
 
 @pytest.mark.filterwarnings("ignore:y_pred contains classes")
@@ -40,6 +40,6 @@ def test_metrics_over_sessions_by_hand():
 
 
 def test_spread_is_the_sample_deviation_and_absent_for_one_value():
-    assert spread([10, 20, 30]) == "20.0 ± 10.0"
-    assert spread([10]) == "10.0"
-    assert spread([None, None]) == "-"
+    assert str(spread([10, 20, 30])) == "20.0 ± 10.0"
+    assert str(spread([10])) == "10.0"
+    assert str(spread([None, None])) == "-"

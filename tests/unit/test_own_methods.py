@@ -9,7 +9,7 @@ import fscil_ray
 from fscil_ray.cli.commands import app
 from fscil_ray.cli.plugins import load_plugin
 from fscil_ray.methods import registry
-from fscil_ray.report.method_tables import method_rows
+from fscil_ray.tables.methods import method_rows
 from tests.helpers import BRIEF, plan
 
 DOCS = Path(__file__).parents[2] / "docs"

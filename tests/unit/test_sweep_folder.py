@@ -12,6 +12,8 @@ from pyarrow import parquet
 from scipy.stats import f_oneway
 
 import fscil_ray
+from fscil_ray.console.printing import show
+from fscil_ray.console.sweep_json import sweep_json
 from fscil_ray.errors import JobError, UserError
 from fscil_ray.locations import locate
 from fscil_ray.outputs import exclusion
@@ -19,11 +21,9 @@ from fscil_ray.outputs.folder import OutFolder
 from fscil_ray.outputs.ledger import METRICS, Ledger, read_trials
 from fscil_ray.outputs.sweep_folder import Sweep
 from fscil_ray.outputs.trial import Trial
-from fscil_ray.report.effects import effects
-from fscil_ray.report.run_tables import run_tables
-from fscil_ray.report.sweep_json import sweep_json
-from fscil_ray.report.sweep_tables import sweep_tables
-from fscil_ray.report.tables import show
+from fscil_ray.tables.effects import effects
+from fscil_ray.tables.run import run_tables
+from fscil_ray.tables.sweep import sweep_tables
 
 RELEASED = Path(__file__).parents[1] / "released/0.1.0"
 SCORES = dict.fromkeys(METRICS, 50.0)

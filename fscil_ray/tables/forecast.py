@@ -7,8 +7,8 @@ from rich.console import RenderableType
 
 from fscil_ray.messages import counted
 from fscil_ray.outputs.forecast import Forecast
-from fscil_ray.report.sweep_tables import setting_cells, setting_headers
-from fscil_ray.report.tables import table
+from fscil_ray.tables.sweep import setting_cells, setting_headers
+from fscil_ray.tables.table import table
 
 
 def forecast_tables(forecast: Forecast) -> Iterator[RenderableType]:

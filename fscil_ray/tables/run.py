@@ -8,7 +8,7 @@ from rich.console import RenderableType
 
 from fscil_ray.messages import counted
 from fscil_ray.outputs.run_folder import Run
-from fscil_ray.report.tables import spread, table
+from fscil_ray.tables.table import spread, table
 
 SESSION_COLUMNS = {
     "accuracy": "accuracy",

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from fscil_ray.outputs.sweep_folder import Sweep
-from fscil_ray.report.tables import setting
+from fscil_ray.tables.table import setting
 
 MOST_LEVELS = 8  # a number with more values than this, or with all different, is put into bins
 MOST_BINS, LEAST_IN_A_BIN = 4, 3

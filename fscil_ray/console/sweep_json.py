@@ -5,7 +5,7 @@ from typing import Any
 
 from fscil_ray.outputs.sweep_folder import Sweep
 from fscil_ray.outputs.trial import Trial
-from fscil_ray.report.effects import effects
+from fscil_ray.tables.effects import effects
 
 
 def sweep_json(sweep: Sweep) -> dict[str, Any]:

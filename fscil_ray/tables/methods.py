@@ -7,8 +7,8 @@ from rich.console import RenderableType
 
 from fscil_ray.methods.continual import Continual
 from fscil_ray.methods.registry import known_methods
-from fscil_ray.report.run_tables import BREAKS_EMDS7
-from fscil_ray.report.tables import table
+from fscil_ray.tables.run import BREAKS_EMDS7
+from fscil_ray.tables.table import table
 
 
 def method_facts() -> list[dict[str, Any]]:
@@ -41,8 +41,5 @@ def method_rows() -> Iterator[list[str]]:
 
 def method_table() -> Iterator[RenderableType]:
     headers = ["method", "source", "stores", "backbone in sessions", "departures"]
-    listing = table("Methods", headers, method_rows())
-    for column in listing.columns:
-        column.justify = "left"
-    yield listing
+    yield table("Methods", headers, method_rows())
     yield BREAKS_EMDS7

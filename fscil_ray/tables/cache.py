@@ -7,7 +7,7 @@ from rich.console import RenderableType
 from rich.filesize import decimal
 
 from fscil_ray.cache.upkeep import KINDS
-from fscil_ray.report.tables import table
+from fscil_ray.tables.table import table
 
 
 def cache_tables(usage: dict[str, Any]) -> Iterator[RenderableType]:

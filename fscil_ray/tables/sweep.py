@@ -7,15 +7,16 @@ from functools import partial
 from pathlib import Path
 
 from rich.console import RenderableType
-from rich.table import Table
 
 from fscil_ray.messages import counted
 from fscil_ray.outputs.sweep_folder import Sweep
 from fscil_ray.outputs.trial import BASE_COUNT, COSTS, Trial
-from fscil_ray.report.effects import effects
-from fscil_ray.report.tables import number, setting, table
+from fscil_ray.tables.effects import effects
+from fscil_ray.tables.table import Measure, Table, setting, table
 
 SHOWN_TRIALS, SHOWN_REASONS = 10, 20
+SPREAD = "± is the deviation over a trial's seeds and draws."
+COMMON_NEW = "'common new' is validation accuracy on the classes that are new in every trial."
 ABLATION_COLUMNS = {
     "average_accuracy": "AA",
     "base_accuracy": "base",
@@ -26,8 +27,12 @@ ABLATION_COLUMNS = {
 
 
 def sweep_tables(sweep: Sweep, top: int | None = None) -> Iterator[RenderableType]:
-    if sweep.ranked:
-        yield from _result_tables(sweep, top)
+    yield from result_tables(sweep, top).values()
+    yield from remarks(sweep)
+
+
+def remarks(sweep: Sweep) -> Iterator[str]:
+    """How far it has come, and why trials did not finish."""
     yield _progress(sweep)
     for status in ("failed", "pruned"):
         unfinished = [trial for trial in sweep.trials if trial.status == status]
@@ -49,7 +54,7 @@ def describe_trial(trial: Trial, searched: list[str]) -> str:
     values = trial.values
     settings = ", ".join(f"{key}={setting(values[key])}" for key in searched if key in values)
     result = (
-        f"{trial.status}: {trial.error}" if trial.error else f"scored {number(trial.objective)}"
+        f"{trial.status}: {trial.error}" if trial.error else f"scored {Measure(trial.objective)}"
     )
     return f"Trial {trial.number} ({settings}) {result}"
 
@@ -58,28 +63,28 @@ def setting_headers(searched: list[str]) -> list[str]:
     return [key.removesuffix(".name").rpartition(".")[2].replace("_", "\n") for key in searched]
 
 
-def setting_cells(trial: Trial, searched: list[str]) -> list[str]:
-    return [setting(trial.values.get(key, "-")) for key in searched]
+def setting_cells(trial: Trial, searched: list[str]) -> list[object]:
+    return [setting(trial.values[k]) if k in trial.values else Measure(None) for k in searched]
 
 
 def trial_table(
-    title: str, trials: list[Trial], searched: list[str], objectives: list[str]
+    title: str, trials: list[Trial], searched: list[str], objectives: list[str], *notes: str
 ) -> Table:
     """Columns that would say nothing are left out."""
     first = objectives[0]
-    columns: dict[str, Callable[[Trial], str]] = {
-        "validation": lambda t: number(t.objective, t.validation_spread.get(first)),
-        "test": lambda t: number(t.test.get(first), t.test_spread.get(first)),
+    columns: dict[str, Callable[[Trial], Measure]] = {
+        "validation": lambda t: Measure(t.objective, t.validation_spread.get(first)),
+        "test": lambda t: Measure(t.test.get(first), t.test_spread.get(first)),
     }
     for name in objectives[1:]:
         if name not in COSTS:
             columns[name.replace("_", "\n")] = partial(_validation_cell, name)
     if any(BASE_COUNT in trial.point for trial in trials):
         columns["common\nnew"] = partial(_validation_cell, "common_novel_accuracy")
-    columns["seconds"] = lambda t: number(t.seconds)
+    columns["seconds"] = lambda t: Measure(t.seconds)
     if {"training_seconds", "inference_ms"} & set(objectives):
-        columns["training\nseconds"] = lambda t: number(t.training_seconds)
-        columns["inference\nms/image"] = lambda t: f"{t.inference_ms:.3g}"
+        columns["training\nseconds"] = lambda t: Measure(t.training_seconds)
+        columns["inference\nms/image"] = lambda t: Measure(t.inference_ms, style=".3g")
     return table(
         title,
         ["trial", *setting_headers(searched), *columns],
@@ -87,57 +92,62 @@ def trial_table(
             [t.number, *setting_cells(t, searched), *(c(t) for c in columns.values())]
             for t in trials
         ),
+        *notes,
     )
 
 
-def _validation_cell(metric: str, trial: Trial) -> str:
-    return number(trial.validation[metric])
+def _validation_cell(metric: str, trial: Trial) -> Measure:
+    return Measure(trial.validation[metric])
 
 
-def _result_tables(sweep: Sweep, top: int | None) -> Iterator[RenderableType]:
-    ranked, columns = sweep.ranked, sweep.searched
+def result_tables(sweep: Sweep, top: int | None = None) -> dict[str, Table]:
+    if not (ranked := sweep.ranked):
+        return {}
+    searched, identity = sweep.searched, sweep.manifest["identity"]
     varies = any("backbone" in trial.point for trial in ranked)
-    layout = [*columns, *["backbone"] * (varies and "backbone" not in columns)], sweep.objectives
-    strict = sweep.manifest["identity"].get("selection") == "strict"
-    images = "validation images" + " of mock sessions" * strict
-    title = f"Best configs, ranked by {sweep.objectives[0]} (%) on {images}"
-    title += "" if varies else f", all with {sweep.manifest['identity'].get('backbone')}"
+    columns = [*searched, *["backbone"] * (varies and "backbone" not in searched)]
+    images = "validation images" + " of mock sessions" * (identity.get("selection") == "strict")
+    backbone = "" if varies else f", all with {identity.get('backbone')}"
+    title = f"Best configs, ranked by {sweep.objectives[0]} (%) on {images}{backbone}"
     is_ablation = sweep.manifest.get("tested") == "all"
-    yield trial_table(title, ranked[: top or (None if is_ablation else SHOWN_TRIALS)], *layout)
+    shown = ranked[: top or (None if is_ablation else SHOWN_TRIALS)]
+    notes = [SPREAD] * any((trial.repeats or 0) > 1 for trial in ranked)
+    notes += [COMMON_NEW] * bool(sweep.best_per_base_count)
+    tables = {"trials": trial_table(title, shown, columns, sweep.objectives, *notes)}
     if is_ablation and all(trial.test for trial in ranked):
-        yield _ablation_table(sweep)
-    if sweep.best_per_base_count:
-        yield trial_table("Best for each base-class count", sweep.best_per_base_count, *layout)
+        tables["ablation"] = _ablation_table(sweep, columns, backbone)
+    if leaders := sweep.best_per_base_count:
+        title = "Best for each base-class count"
+        tables["base-counts"] = trial_table(title, leaders, columns, sweep.objectives)
     if sweep.pareto_front:
         title = f"Pareto front of {' against '.join(sweep.objectives)}"
-        yield trial_table(title, sweep.pareto_front, *layout)
+        tables["pareto"] = trial_table(title, sweep.pareto_front, columns, sweep.objectives)
     if rows := list(_effect_rows(sweep)):
-        headers = ["setting", "importance", "value", "trials", "mean", "effect"]
-        yield table("Each setting's effect on the validation score", headers, rows)
-    if any(trial.repeats and trial.repeats > 1 for trial in ranked):
-        yield "± is the deviation over a trial's seeds and draws."
-    if sweep.best_per_base_count:
-        yield "'common new' is validation accuracy on the classes that are new in every trial."
+        headers = ["setting", "importance, %", "value", "trials", "mean", "effect"]
+        tables["effects"] = table("Each setting's effect on the validation score", headers, rows)
+    return tables
 
 
-def _ablation_table(sweep: Sweep) -> Table:
+def _ablation_table(sweep: Sweep, columns: list[str], backbone: str) -> Table:
+    def row(trial: Trial) -> list[object]:
+        test = trial.test
+        first = Measure((test["accuracy"] or 0) + (test["performance_drop"] or 0))
+        scores = (Measure(test[name], trial.test_spread.get(name)) for name in ABLATION_COLUMNS)
+        return [*setting_cells(trial, columns), first, *scores, Measure(trial.seconds)]
+
     return table(
-        "Test accuracy (%) of every config",
-        [*setting_headers(sweep.searched), *ABLATION_COLUMNS.values()],
-        (
-            setting_cells(trial, sweep.searched)
-            + [number(trial.test[name], trial.test_spread.get(name)) for name in ABLATION_COLUMNS]
-            for trial in sweep.trials
-            if trial.test
-        ),
+        f"Test accuracy (%) of every config{backbone}",
+        [*setting_headers(columns), "session\n0", *ABLATION_COLUMNS.values(), "seconds"],
+        (row(trial) for trial in sweep.trials if trial.test),
     )
 
 
 def _effect_rows(sweep: Sweep) -> Iterator[list[object]]:
     for effect in effects(sweep):
-        head = [effect.setting, "-" if effect.importance is None else f"{effect.importance:.0f}%"]
+        head = [effect.setting, Measure(effect.importance, style=".0f")]
         for level in effect.levels:
-            yield [*head, level.value, level.trials, number(level.mean), f"{level.effect:+.1f}"]
+            scores = Measure(level.mean), Measure(level.effect, style="+.1f")
+            yield [*head, level.value, level.trials, *scores]
             head = ["", ""]
 
 

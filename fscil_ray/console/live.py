@@ -13,8 +13,8 @@ from rich.progress_bar import ProgressBar
 from rich.table import Table
 from rich.text import Text
 
+from fscil_ray.console.log import handled_by
 from fscil_ray.progress import RunningTasks, TaskState
-from fscil_ray.report.log import handled_by
 
 FIRST_LINE_SECONDS, LINE_SECONDS = 3, 30
 MOST_BARS = 12

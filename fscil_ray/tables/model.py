@@ -7,7 +7,7 @@ from rich.console import RenderableType
 from fscil_ray.classifier.calibration import LEAST_IMAGES
 from fscil_ray.classifier.model import Classifier
 from fscil_ray.messages import counted
-from fscil_ray.report.tables import table
+from fscil_ray.tables.table import table
 
 NO_THRESHOLD = (
     f"This model had too few held-out images for a threshold (it takes {LEAST_IMAGES}), or comes "

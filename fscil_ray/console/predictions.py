@@ -12,7 +12,7 @@ from rich.text import Text
 
 from fscil_ray.classifier.model import Prediction
 from fscil_ray.files import atomic
-from fscil_ray.report.tables import spreadsheet_text
+from fscil_ray.tables.formats import CSV_ENCODING, spreadsheet_text
 
 NO_CLASS = "none of the known classes"
 COLUMNS = {"image": 4, "class": 3, "score": 1, "nearest classes": 5}  # with their shares of a line
@@ -47,10 +47,9 @@ def print_json(predictions: Iterable[Prediction]) -> None:
 
 def write_csv(predictions: Iterable[Prediction], file: Path, top: int) -> None:
     ranks = [f"{name}_{rank + 1}" for rank in range(top) for name in ("nearest", "score")]
-    # Without the byte-order mark, Excel garbles accents.
     with (
         atomic(file) as draft,
-        draft.open("w", encoding="utf-8-sig", errors="replace", newline="") as out,
+        draft.open("w", encoding=CSV_ENCODING, errors="replace", newline="") as out,
     ):
         writer = csv.writer(out)
         writer.writerow(["path", "label", "score", "error", *ranks])

@@ -1,0 +1,15 @@
+"""Results on stdout. Names from users' files stay text, never markup."""
+
+from collections.abc import Iterable
+
+from rich.console import Console, RenderableType
+
+PIPED_WIDTH = 200
+
+
+def show(parts: Iterable[RenderableType]) -> None:
+    console = Console(markup=False, emoji=False, highlight=False)
+    if not console.is_terminal:
+        console.width = PIPED_WIDTH
+    for part in parts:
+        console.print(part, soft_wrap=isinstance(part, str))

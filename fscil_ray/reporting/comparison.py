@@ -1,0 +1,178 @@
+"""Runs' tables as arrays, sorted into comparisons whose methods all had the same split."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from pyarrow import compute
+
+from fscil_ray.cache.keys import key_of
+from fscil_ray.config.sources import flatten
+from fscil_ray.outputs.run_folder import OVERALL_METRICS, SESSION_METRICS, Run
+from fscil_ray.outputs.tables import read_table
+from fscil_ray.tables.table import setting
+
+ALWAYS_TOLD_APART = ("image_size", "protocol.resize")
+
+
+@dataclass(frozen=True, eq=False)
+class Entry:
+    """One method of one run. A seed that failed is NaN in every array."""
+
+    run: Run
+    method: str
+    backbone: str
+    sessions: dict[str, np.ndarray]  # by metric: (seeds, draws, sessions)
+    overall: dict[str, np.ndarray]  # by metric, and `seconds`: (seeds, draws)
+    curves: dict[str, np.ndarray]  # by training term: (seeds, epochs)
+    confusion: np.ndarray  # (true, predicted) at the last session, summed over seeds and draws
+    details: tuple[str, ...] = ()  # what tells it from the other entries
+    shows_backbone: bool = False  # in figures; tables have a column for it
+
+    @property
+    def facts(self) -> dict[str, Any]:
+        return self.run.manifest["methods"][self.method]
+
+    @property
+    def name(self) -> str:
+        title = self.facts.get("title", self.method) + " †" * self.trains_in_sessions
+        return title + f" ({', '.join(self.details)})" * bool(self.details)
+
+    @property
+    def label(self) -> str:
+        return self.name + f" on {self.backbone}" * self.shows_backbone
+
+    @property
+    def trains_in_sessions(self) -> bool:
+        return self.facts.get("trains_in_sessions", False)
+
+    @property
+    def has_random_weights(self) -> bool:
+        """Whether another seed would give it another backbone."""
+        return bool(self.facts["train"]) or "weights" not in self.run.manifest["identity"]
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        identity = self.run.manifest["identity"]
+        shared = (*ALWAYS_TOLD_APART, "weights", "workers", "precision")
+        own = {"method": self.facts["settings"], "train": self.facts["train"]}
+        return {key: identity.get(key) for key in shared} | flatten(own)
+
+    def after_session(self, number: int, metric: str = "accuracy") -> np.ndarray:
+        """A seed's draws share session 0, which therefore counts once."""
+        return self.sessions[metric][:, : None if number else 1, number]
+
+
+@dataclass(frozen=True, eq=False)
+class Comparison:
+    entries: list[Entry]  # by last-session accuracy, best first
+    images: pa.Table  # the split of the first seed and draw
+
+    @property
+    def identity(self) -> dict[str, Any]:
+        return self.entries[0].run.manifest["identity"]
+
+    @property
+    def runs(self) -> list[Run]:
+        return list({str(entry.run.folder): entry.run for entry in self.entries}.values())
+
+    @property
+    def classes(self) -> list[str]:
+        return self.identity["protocol.classes"]
+
+    @property
+    def base_classes(self) -> int:
+        return self.identity["protocol.base_classes"]
+
+    @property
+    def session_count(self) -> int:
+        return self.entries[0].sessions["accuracy"].shape[2]
+
+    @cached_property
+    def paths(self) -> dict[tuple[str, str], list[str]]:
+        """By role and class."""
+        found = defaultdict(list)
+        for row in self.images.to_pylist():
+            found[row["role"], row["label"]].append(row["path"])
+        return found
+
+
+def comparisons(runs: Iterable[Run]) -> list[Comparison]:
+    entries, splits = defaultdict[str, list[Entry]](list), {}
+    for run in runs:
+        identity, split = run.manifest["identity"], run.table("split")
+        first = split.filter(compute.field("seed") == compute.min(split["seed"]))
+        first = first.filter(compute.field("draw") == 0)
+        # The same first draw from the same images implies the same further seeds and draws.
+        key = key_of(identity["data_fingerprint"], identity["protocol.classes"], first.to_pydict())
+        entries[key] += _entries(run)
+        splits[key] = first
+    return [Comparison(_ranked(_told_apart(entries[key])), splits[key]) for key in splits]
+
+
+def _entries(run: Run) -> Iterator[Entry]:
+    results, summary, training = run.results, run.summary, run.table("training")
+    confusions = _confusions(run)
+    for method in compute.unique(summary["method"]).to_pylist():
+        own = compute.field("method") == method
+        sessions, draws, epochs = results.filter(own), summary.filter(own), training.filter(own)
+        terms = compute.unique(epochs["term"]).to_pylist()
+        by_term = ((term, epochs.filter(compute.field("term") == term)) for term in terms)
+        overall = (*SESSION_METRICS, *OVERALL_METRICS, "seconds")
+        yield Entry(
+            run,
+            method,
+            draws["backbone"][0].as_py(),
+            {name: _array(sessions, name, "seed", "draw", "session") for name in SESSION_METRICS},
+            {name: _array(draws, name, "seed", "draw") for name in overall},
+            {term: _array(rows, "value", "seed", "epoch") for term, rows in by_term},
+            confusions[method],
+        )
+
+
+def _array(rows: pa.Table, column: str, *axes: str) -> np.ndarray:
+    places = tuple(rows[axis].to_numpy() for axis in axes)
+    array = np.full([place.max() + 1 for place in places], np.nan)
+    array[places] = rows[column].to_numpy()
+    return array
+
+
+def _confusions(run: Run) -> dict[str, np.ndarray]:
+    """The table can have tens of millions of rows, so its names are read as codes."""
+    columns = ["method", "label", "predicted"]
+    table = read_table(run.folder / "predictions.parquet", columns=columns, read_dictionary=columns)
+    counts = table.unify_dictionaries().group_by(columns).aggregate([([], "count_all")])
+    number = {name: n for n, name in enumerate(run.manifest["identity"]["protocol.classes"])}
+    found = defaultdict[str, np.ndarray](lambda: np.zeros((len(number),) * 2, np.int64))
+    cells = (counts[name].cast(pa.string()).to_pylist() for name in columns)
+    for method, label, predicted, count in zip(*cells, counts["count_all"].to_numpy(), strict=True):
+        found[method][number[label], number[predicted]] = count
+    return found
+
+
+def _told_apart(entries: Sequence[Entry]) -> Iterator[Entry]:
+    """Namesakes get the settings in which they differ, or failing that their folders."""
+    general = [key for key in _differing(entries) if key in ALWAYS_TOLD_APART]
+    several_backbones = len({entry.backbone for entry in entries}) > 1
+    for entry in entries:
+        namesakes = [e for e in entries if (e.name, e.backbone) == (entry.name, entry.backbone)]
+        keys = dict.fromkeys([*general, *_differing(namesakes)])
+        details = [f"{key.rpartition('.')[2]}={setting(entry.settings.get(key))}" for key in keys]
+        if (twins := [e.run.folder for e in namesakes if e.settings == entry.settings])[1:]:
+            is_unique = [folder.name for folder in twins].count(entry.run.folder.name) == 1
+            details.append(entry.run.folder.name if is_unique else str(entry.run.folder))
+        yield replace(entry, details=tuple(details), shows_backbone=several_backbones)
+
+
+def _differing(entries: Sequence[Entry]) -> list[str]:
+    settings = [entry.settings for entry in entries]
+    keys = dict.fromkeys(key for each in settings for key in each)
+    return [key for key in keys if any(s.get(key) != settings[0].get(key) for s in settings)]
+
+
+def _ranked(entries: Iterable[Entry]) -> list[Entry]:
+    return sorted(entries, key=lambda entry: -np.nanmean(entry.overall["accuracy"]))

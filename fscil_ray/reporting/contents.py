@@ -1,0 +1,234 @@
+"""What a report holds, in its order. Figures are drawn only when they are asked for."""
+
+import re
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from fscil_ray.errors import UserError
+from fscil_ray.outputs.sweep_folder import Sweep
+from fscil_ray.progress import ProgressBoard
+from fscil_ray.reporting import comparison_tables as tables
+from fscil_ray.reporting.comparison import Comparison, Entry
+from fscil_ray.reporting.figures import classes, methods, pictures, sweeps
+from fscil_ray.reporting.figures.style import Drawing, ReportFigure
+from fscil_ray.reporting.images import RunImages
+from fscil_ray.reporting.paragraphs import run_paragraph, sweep_paragraph
+from fscil_ray.tables.effects import effects
+from fscil_ray.tables.sweep import remarks, result_tables
+from fscil_ray.tables.table import Table
+
+if TYPE_CHECKING:
+    from fscil_ray.reporting.probes import Probe
+
+IN_DETAIL, MAPPED_IMAGES, PLOTTED_IMAGES, LEAST_PLOTTED = 4, 12, 800, 4
+
+
+@dataclass(frozen=True)
+class Chart:
+    drawing: Drawing
+    caption: str
+
+
+@dataclass(frozen=True)
+class Topic:
+    title: str
+    parts: dict[str, Table | Chart | str] = field(default_factory=dict)  # by their files' names
+    folded: dict[str, Table] = field(default_factory=dict)  # too long to show at once
+
+
+def sweep_topics(sweep: Sweep) -> Iterator[Topic]:
+    yield Topic("Set-up", {"set-up": sweep_paragraph(sweep), "state": "\n".join(remarks(sweep))})
+    if not sweep.ranked:
+        return
+    parts: dict[str, Table | Chart | str] = {**result_tables(sweep)}
+    parts["history"] = Chart(
+        partial(sweeps.history, sweep), "Each trial's score, and as a line the best so far."
+    )
+    if effects(sweep):
+        parts["effect-plot"] = Chart(
+            partial(sweeps.setting_effects, sweep),
+            "Each setting's effect, with the number of trials in brackets.",
+        )
+        parts["importance"] = Chart(
+            partial(sweeps.importance, sweep),
+            "How much each setting explains alone. Outside a full grid, the shares can overlap.",
+        )
+    parts["pareto-plot"] = Chart(
+        partial(sweeps.pareto, sweep), "The Pareto front, with its trials' numbers."
+    )
+    yield Topic("Search", parts)
+
+
+@dataclass
+class ComparisonContents:
+    comparison: Comparison
+    methods: Sequence[str]  # to show in detail; if none, the best few
+    data: Path | None  # where the images have moved
+    board: ProgressBoard
+    miss: Callable[[str, str], None]  # takes what is left out, and why
+
+    def __post_init__(self) -> None:
+        manifests = [run.manifest for run in self.comparison.runs]
+        places = [Path(manifest["data"]) for manifest in manifests]
+        place = self.data or next((path for path in places if path.exists()), places[0])
+        self.images = RunImages(place, self.comparison.identity)
+        entries = self.comparison.entries
+        self.detailed = [e for e in entries if e.method in self.methods] or entries[:IN_DETAIL]
+        self.slugs = _slugs(entries)
+
+    def topics(self, with_models: bool) -> Iterator[Topic]:
+        comparison = self.comparison
+        yield self._accuracy()
+        if comparison.entries[1:]:
+            yield self._differences()
+        yield self._classes()
+        if trained := [entry for entry in comparison.entries if entry.curves]:
+            yield self._training(trained)
+        yield self._images(with_models)
+        paragraphs = (run_paragraph(comparison, run) for run in comparison.runs)
+        yield Topic("Set-up", {"set-up": "\n\n".join(paragraphs)})
+
+    def _accuracy(self) -> Topic:
+        comparison, bars = self.comparison, "Bars are one deviation over the seeds and draws."
+        curves, kinds = methods.accuracy_curves, methods.base_against_new
+        return Topic(
+            "Accuracy",
+            {
+                "summary": tables.summary(comparison),
+                "sessions": tables.sessions(comparison),
+                "accuracy": Chart(partial(curves, comparison), f"After each session. {bars}"),
+                "base-new": Chart(partial(kinds, comparison), f"Base and new classes. {bars}"),
+            },
+        )
+
+    def _differences(self) -> Topic:
+        comparison = self.comparison
+        caption = "Paired differences from the best method, with their 95% intervals."
+        return Topic(
+            "Differences",
+            {
+                "differences": tables.against_best(comparison),
+                "difference-plot": Chart(partial(methods.differences, comparison), caption),
+            },
+            {"all-pairs": tables.all_pairs(comparison)} if comparison.entries[2:] else {},
+        )
+
+    def _classes(self) -> Topic:
+        comparison = self.comparison
+        scope = "Last session, over all seeds and draws. Dashes part base classes from new ones."
+        charts = {
+            f"confusion-{self.slugs[entry]}": Chart(
+                partial(classes.confusion, comparison, entry),
+                f"Confusion matrix of {entry.label}. {scope}",
+            )
+            for entry in self.detailed
+        }
+        if comparison.entries[1:]:
+            charts["confusion"] = Chart(
+                partial(classes.confusion_grid, comparison), f"All confusion matrices. {scope}"
+            )
+        charts["true-predicted"] = Chart(
+            partial(classes.true_against_predicted, comparison),
+            f"A dot's area is its share of the true class, from {classes.LEAST_SHARE}%. {scope}",
+        )
+        scores = {f"classes-{s}": tables.per_class(comparison, e) for e, s in self.slugs.items()}
+        return Topic("Classes", {**charts}, scores)
+
+    def _training(self, trained: list[Entry]) -> Topic:
+        scope = "Means over seeds. A method's later stages follow its first."
+        parts: dict[str, Table | Chart | str] = {
+            "losses": Chart(
+                partial(methods.training_losses, trained),
+                f"The base training's loss, and each of its terms before weighting. {scope}",
+            )
+        }
+        if scored := [entry for entry in trained if "accuracy" in entry.curves]:
+            parts["training-accuracy"] = Chart(
+                partial(methods.training_accuracy, scored),
+                f"On each method's own augmented views and labels, so no ranking. {scope}",
+            )
+        return Topic("Training", parts)
+
+    def _images(self, with_models: bool) -> Topic:
+        comparison, leader = self.comparison, self.detailed[0]
+        parts: dict[str, Table | Chart | str] = {}
+        if pictures.confused_pairs(leader):
+            parts["confused-pairs"] = Chart(
+                partial(pictures.gallery, comparison, leader, self.images),
+                f"The pairs that {leader.label} confuses most: on the left the images most often "
+                "mistaken, and on the right those of the other class most often recognised.",
+            )
+        parts["bands"] = Chart(
+            partial(pictures.frequency_bands, comparison, self.images),
+            "A training image, and its DCT bands at several cutoffs.",
+        )
+        if with_models:
+            parts["activation-maps"] = Chart(
+                self._activation_maps,
+                "Where the backbone finds the true class: each class's first test image, with "
+                "seed 0 and draw 0. Methods that share a backbone's weights share their maps.",
+            )
+            parts["embedding"] = Chart(
+                self._embedding,
+                "t-SNE of test images, with seed 0 and draw 0. Numbers mark the classes' medians.",
+            )
+        return Topic("Images", parts)
+
+    def _activation_maps(self) -> ReportFigure:
+        examples = _examples(self.comparison)
+        paths = [path for _, path in examples]
+        maps = self._probed(
+            "activation maps", lambda probe: probe.activation_maps(paths, pictures.TILE_PIXELS)
+        )
+        return pictures.activation_maps(self.comparison, examples, maps, self.images)
+
+    def _embedding(self) -> ReportFigure:
+        names, paths = self.comparison.classes, self.comparison.paths
+        each = max(LEAST_PLOTTED, PLOTTED_IMAGES // len(names))
+        chosen = {path: n for n, name in enumerate(names) for path in paths["test", name][:each]}
+        if len(chosen) < LEAST_PLOTTED:
+            raise UserError("There are too few test images.")
+        points = self._probed("embedding", lambda probe: probe.embedding_plot(list(chosen)))
+        return classes.embedding(self.comparison, points, np.array([*chosen.values()]))
+
+    def _probed(self, what: str, look: Callable[["Probe"], np.ndarray]) -> dict[Entry, np.ndarray]:
+        from fscil_ray.reporting.probes import probing  # torch takes seconds to import
+
+        found, reasons = {}, {}
+        with probing(self.images, self.board) as probe:
+            for entry in self.detailed:
+                try:
+                    found[entry] = look(probe(entry))
+                except UserError as error:
+                    reasons[entry.label] = str(error)
+        if not found:
+            raise UserError(" ".join(dict.fromkeys(reasons.values())))
+        for label, reason in reasons.items():
+            self.miss(f"{label} in the {what}", reason)
+        return found
+
+
+def _examples(comparison: Comparison) -> list[tuple[int, str]]:
+    """Test images of evenly spaced classes, half base and half new, chosen without any result."""
+    examples = []
+    tests = [comparison.paths["test", name] for name in comparison.classes]
+    for numbers in np.split(np.arange(len(tests)), [comparison.base_classes]):
+        spaced = numbers[:: max(1, len(numbers) // (MAPPED_IMAGES // 2))].tolist()
+        ranked = [(rank, n, path) for n in spaced for rank, path in enumerate(tests[n])]
+        examples += sorted((n, path) for _, n, path in sorted(ranked)[: MAPPED_IMAGES // 2])
+    return examples
+
+
+def _slugs(entries: Sequence[Entry]) -> dict[Entry, str]:
+    slugs, taken = {}, Counter[str]()
+    for entry in entries:
+        slug = "-".join(re.findall(r"[a-z0-9]+", entry.label.lower()))[:80] or "method"
+        taken[slug] += 1
+        slugs[entry] = slug + f"--{taken[slug]}" * (taken[slug] > 1)
+    return slugs

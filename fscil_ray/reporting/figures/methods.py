@@ -1,0 +1,119 @@
+"""Figures that set a comparison's methods side by side."""
+
+import math
+import textwrap
+from collections.abc import Callable, Sequence
+
+import numpy as np
+from matplotlib.collections import LineCollection
+from matplotlib.ticker import MaxNLocator
+
+from fscil_ray.reporting.comparison import Comparison, Entry
+from fscil_ray.reporting.comparison_tables import last_accuracy
+from fscil_ray.reporting.figures import style
+from fscil_ray.reporting.figures.style import COLOURS, DASHES, MARKERS, ReportFigure
+from fscil_ray.reporting.inference import difference
+
+ROW_INCHES = 0.22
+
+Curve = tuple[np.ndarray, np.ndarray, np.ndarray]  # x, mean and deviation
+
+
+def accuracy_curves(comparison: Comparison) -> ReportFigure:
+    def curve(entry: Entry) -> Curve:
+        numbers = np.arange(comparison.session_count)
+        means, deviations = np.transpose(
+            [style.mean_and_deviation(entry.after_session(number)) for number in numbers]
+        )
+        return numbers, means, deviations
+
+    return _curves(comparison.entries, curve, "Session", "Test accuracy (%)")
+
+
+def training_accuracy(entries: Sequence[Entry]) -> ReportFigure:
+    def curve(entry: Entry) -> Curve:
+        epochs, means = _by_epoch(entry.curves["accuracy"])
+        return epochs, means, np.full(len(means), np.nan)
+
+    return _curves(entries, curve, "Epoch", "Accuracy on training views (%)")
+
+
+def training_losses(entries: Sequence[Entry]) -> ReportFigure:
+    figure, panels = style.panels(len(entries), 2.8, 2.3, columns=4)
+    for axes, entry in zip(panels, entries, strict=True):
+        terms = [term for term in entry.curves if term not in ("loss", "accuracy", "seconds")]
+        marker = "." if entry.curves["loss"].shape[1] < 3 else ""
+        lines = axes.plot(*_by_epoch(entry.curves["loss"]), color="black", lw=2, marker=marker)
+        for n, term in enumerate(terms):
+            look = {"color": COLOURS[n % 6], "linestyle": DASHES[(n + 1) % 4], "marker": marker}
+            lines += axes.plot(*_by_epoch(entry.curves[term]), **look)  # type: ignore[arg-type]
+        axes.set_ymargin(0.05 + 0.1 * math.ceil(len(lines) / 2))
+        lowest = min(np.nanmin(entry.curves[term]) for term in ("loss", *terms))
+        axes.set_ylim(bottom=min(0, 1.05 * lowest))
+        axes.legend(lines, ["total", *terms], loc="upper right", ncols=2, fontsize=6.5)
+        axes.set_title(textwrap.fill(entry.label, 44))
+        axes.xaxis.set_major_locator(MaxNLocator(4, integer=True))
+        axes.yaxis.set_major_locator(MaxNLocator(3))
+    style.label_axes(figure, "Epoch", "Loss")
+    return figure
+
+
+def base_against_new(comparison: Comparison) -> ReportFigure:
+    entries = comparison.entries
+    figure, [axes] = style.panels(1, 7, 0.6 + ROW_INCHES * len(entries))
+    rows, marks = np.arange(len(entries)), []
+    for n, metric in enumerate(("base_accuracy", "novel_accuracy")):
+        means, bars = np.transpose([style.mean_and_deviation(e.overall[metric]) for e in entries])
+        marks.append(axes.errorbar(means, rows, xerr=bars, fmt=MARKERS[n], color=COLOURS[n]))
+    style.name_rows(axes, [entry.label for entry in entries])
+    axes.set(xlim=(-1, 101), xlabel="Test accuracy after the last session (%)")
+    axes.grid(color="#e8e8e8")
+    figure.legend(marks, ["base classes", "new classes"], loc="outside upper right", ncols=2)
+    return figure
+
+
+def differences(comparison: Comparison) -> ReportFigure:
+    best, *others = comparison.entries
+    gaps = [difference(entry, best, last_accuracy) for entry in others]
+    means, margins = np.array([(gap.mean, gap.margin) for gap in gaps], float).T
+    figure, [axes] = style.panels(1, 7, 0.4 + ROW_INCHES * len(others))
+    axes.axvline(0, color="black", linewidth=0.8)
+    axes.errorbar(means, range(len(others)), xerr=margins, fmt="o", color=COLOURS[0], capsize=2)
+    style.name_rows(axes, [entry.label for entry in others])
+    axes.set_xlabel(textwrap.fill(f"Last-session accuracy minus that of {best.label} (points)", 70))
+    axes.grid(color="#e8e8e8")
+    return figure
+
+
+def _curves(
+    entries: Sequence[Entry], curve_of: Callable[[Entry], Curve], across: str, up: str
+) -> ReportFigure:
+    """With more methods than colours, each panel picks out a few against all the others."""
+    curves, count = list(map(curve_of, entries)), math.ceil(len(entries) / len(COLOURS))
+    shares = np.array_split(np.arange(len(entries)), count)
+    are_long = max(len(entry.label) for entry in entries) > 24
+    height = 3.2 + 0.16 * len(shares[0]) * (1 if are_long else 0.34)
+    figure, panels = style.panels(count, 5, height, columns=2)
+    for axes, share in zip(panels, shares, strict=True):
+        backdrop = [np.transpose(curve[:2]) for curve in curves]
+        axes.add_collection(LineCollection(backdrop, colors=style.FAINT, linewidths=0.6))
+        lines = []
+        for colour, marker, place in zip(COLOURS, MARKERS, share, strict=False):
+            x, means, bars = curves[place]
+            every = math.ceil(len(x) / 12)
+            lines.append(
+                axes.errorbar(
+                    x, means, bars, color=colour, marker=marker, markevery=every, capsize=2
+                )
+            )
+        labels = [textwrap.fill(entries[place].label, 70) for place in share]
+        columns = 1 if are_long else 3
+        axes.legend(lines, labels, loc="lower left", bbox_to_anchor=(0, 1), ncols=columns)
+        axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
+    style.label_axes(figure, across, up)
+    return figure
+
+
+def _by_epoch(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The mean over seeds. A term of another stage leaves a gap."""
+    return np.arange(1, values.shape[1] + 1), np.ma.masked_invalid(values).mean(0).filled(np.nan)

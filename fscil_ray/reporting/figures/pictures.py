@@ -1,0 +1,123 @@
+"""Figures made of the data set's own images."""
+
+import textwrap
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+from matplotlib import colormaps
+from matplotlib.axes import Axes
+from pyarrow import compute
+
+from fscil_ray.outputs.tables import read_table
+from fscil_ray.reporting.comparison import Comparison, Entry
+from fscil_ray.reporting.figures import style
+from fscil_ray.reporting.figures.classes import row_shares
+from fscil_ray.reporting.figures.style import ReportFigure
+from fscil_ray.reporting.images import RunImages
+
+PAIRS, EXAMPLES = 6, 4
+CUTOFFS = (0.05, 0.125, 0.25, 0.5)
+TILE_PIXELS, GAP_PIXELS, TILE_INCHES = 144, 4, 0.95
+
+
+def confused_pairs(entry: Entry) -> list[tuple[int, int]]:
+    """(true, predicted), by the sum of both directions' shares, in the more frequent direction."""
+    shares = row_shares(entry)
+    both = np.triu(shares + shares.T, 1)
+    order = np.argsort(-both, axis=None, kind="stable")[:PAIRS]
+    pairs = zip(*(part.tolist() for part in np.unravel_index(order, both.shape)), strict=True)
+    return [(a, b) if shares[a, b] >= shares[b, a] else (b, a) for a, b in pairs if both[a, b]]
+
+
+def gallery(comparison: Comparison, entry: Entry, images: RunImages) -> ReportFigure:
+    pairs, names, shares = confused_pairs(entry), comparison.classes, row_shares(entry)
+    said = compute.field("predicted").isin([names[predicted] for _, predicted in pairs])
+    answers = read_table(
+        entry.run.folder / "predictions.parquet",
+        columns=["path", "label", "predicted"],
+        filters=(compute.field("method") == entry.method) & said,
+    )
+    counts = answers.group_by(answers.column_names).aggregate([([], "count_all")])
+    counts = counts.sort_by([("count_all", "descending"), ("path", "ascending")])
+
+    def most_often(true: str, predicted: str) -> list[str]:
+        cell = (compute.field("label") == true) & (compute.field("predicted") == predicted)
+        return counts.filter(cell)["path"][:EXAMPLES].to_pylist()
+
+    figure, panels = style.panels(2 * len(pairs), EXAMPLES * TILE_INCHES, TILE_INCHES + 0.42, 2, 0)
+    for (a, b), left, right in zip(pairs, panels[::2], panels[1::2], strict=True):
+        mistaken = most_often(names[a], names[b])
+        typical = most_often(names[b], names[b]) or comparison.paths["train", names[b]][:EXAMPLES]
+        first, second = (_class_title(comparison, number) for number in (a, b))
+        titles = (
+            f"{first}\n{shares[a, b]:.0f}% are taken for the class on the right",
+            f"{second}\n{shares[b, a]:.0f}% are taken for the class on the left",
+        )
+        for axes, paths, title in zip((left, right), (mistaken, typical), titles, strict=True):
+            tiles = [images.read(path, TILE_PIXELS) for path in paths]
+            _strip(axes, tiles + [np.full_like(tiles[0], 255)] * (EXAMPLES - len(tiles)), title)
+    return figure
+
+
+def frequency_bands(comparison: Comparison, images: RunImages) -> ReportFigure:
+    import torch
+
+    from fscil_ray.views.bands import BandSplit
+
+    size = comparison.identity.get("image_size", 224)
+    picture = images.read(comparison.paths["train", comparison.classes[0]][0], size)
+    used = sorted(
+        {e.settings["method.tau"] for e in comparison.entries if "method.tau" in e.settings}
+    )
+    cutoffs = sorted({*CUTOFFS, *used[:4]})
+    pixels = torch.tensor(picture).permute(2, 0, 1).float()
+    bands = [
+        [band.permute(1, 2, 0).numpy() for band in BandSplit(size, t)(pixels)] for t in cutoffs
+    ]
+    figure, [top, bottom] = style.panels(
+        2, 1.4 * (len(cutoffs) + 1), 1.75, columns=1, extra_height=0
+    )
+    captions = ["image", *(f"τ = {cutoff:.3g}" for cutoff in cutoffs)]
+    _strip(top, [picture, *(low for low, _ in bands)], "Low band", captions)
+    _strip(bottom, [picture, *(128 + high for _, high in bands)], "High band, on grey", captions)
+    return figure
+
+
+def activation_maps(
+    comparison: Comparison,
+    examples: Sequence[tuple[int, str]],
+    maps: Mapping[Entry, np.ndarray],
+    images: RunImages,
+) -> ReportFigure:
+    """`maps` are (examples, pixels, pixels) from 0 to 1."""
+    captions = ["image", *(textwrap.fill(entry.label, 14) for entry in maps)]
+    lines = max(caption.count("\n") for caption in captions) + 1
+    width, columns = max(3.2, len(captions) * TILE_INCHES), 3 if len(maps) < 3 else 2
+    height = width / len(captions) + 0.26 + 0.12 * lines
+    figure, panels = style.panels(len(examples), width, height, columns, 0)
+    for place, (axes, (number, path)) in enumerate(zip(panels, examples, strict=True)):
+        picture = images.read(path, TILE_PIXELS)
+        grey = picture.mean(-1, keepdims=True)
+        heats = (255 * colormaps["inferno"](each[place])[..., :3] for each in maps.values())
+        tiles = [picture, *(0.55 * heat + 0.45 * grey for heat in heats)]
+        _strip(axes, tiles, _class_title(comparison, number), captions)
+    return figure
+
+
+def _class_title(comparison: Comparison, number: int) -> str:
+    kind = "base" if number < comparison.base_classes else "new"
+    return f"{number} {style.shortened(comparison.classes[number], 44)} ({kind})"
+
+
+def _strip(axes: Axes, tiles: list[np.ndarray], title: str, captions: Sequence[str] = ()) -> None:
+    """As one image, since an Axes for each tile would take far longer to lay out."""
+    gap = max(1, GAP_PIXELS * len(tiles[0]) // TILE_PIXELS)
+    framed = [np.pad(tile, [(1, 1), (1, 1), (0, 0)], constant_values=190) for tile in tiles]
+    spaced = [np.pad(tile, [(0, 0), (0, gap), (0, 0)], constant_values=255) for tile in framed]
+    axes.imshow(np.hstack(spaced).clip(0, 255).astype(np.uint8))
+    step = spaced[0].shape[1]
+    axes.set_xticks([(n + 0.5) * step for n in range(len(captions))], captions, size=7)
+    axes.set_yticks([])
+    axes.tick_params(length=0)
+    axes.spines[:].set_visible(False)
+    axes.set_title(title, loc="left")

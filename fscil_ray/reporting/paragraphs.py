@@ -1,0 +1,122 @@
+"""The set-up as a paragraph for a methods section, from a manifest alone."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable
+from pathlib import PurePath
+from typing import Any
+
+from fscil_ray.messages import counted
+from fscil_ray.outputs.run_folder import Run
+from fscil_ray.outputs.sweep_folder import Sweep
+from fscil_ray.reporting.comparison import Comparison, Entry
+
+RESIZING = {"pad": "padded to squares", "stretch": "stretched to squares", "crop": "centre-cropped"}
+OPTIMISERS = {"sgd": "SGD", "adamw": "AdamW"}
+LIBRARIES = {"torch": "PyTorch", "timm": "timm", "ray": "Ray", "optuna": "Optuna"}
+
+
+def run_paragraph(comparison: Comparison, run: Run) -> str:
+    entries = [entry for entry in comparison.entries if entry.run is run]
+    entries.sort(key=lambda entry: list(run.manifest["methods"]).index(entry.method))
+    identity = run.manifest["identity"]
+    tests = sum(len(comparison.paths["test", name]) for name in comparison.classes)
+    size = f" of {identity['image_size']} pixels" if "image_size" in identity else ""
+    sentences = [
+        f"We evaluated {_names(entries)} on {_data(run.manifest)}.",
+        _sessions(comparison),
+        f"After each session, the test images of all classes seen so far ({tests:,} in the end) "
+        "were classified among those classes.",
+        f"Images were {RESIZING[identity['protocol.resize']]}{size}.",
+        *(f"For {who}, the backbone was {what}." for who, what in _alike(entries, _backbone)),
+        *(f"For {who}, {what}." for who, what in _alike(entries, _training)),
+        *(f"For {who}, results are over {what}." for who, what in _alike(entries, _repeats)),
+        "All methods shared the split, and the base images and shots of each seed and draw.",
+        "No test image chose a checkpoint: a training's last epoch was kept.",
+        _software(run.manifest, "torch", "timm", "ray"),
+    ]
+    return " ".join(sentences).replace(f"For {_names(entries)}, ", "Throughout, ")
+
+
+def sweep_paragraph(sweep: Sweep) -> str:
+    manifest, identity = sweep.manifest, sweep.manifest["identity"]
+    strict = identity.get("selection") == "strict"
+    images = "base classes, some held out as mock sessions" if strict else "all classes"
+    tested = sum(bool(trial.test) for trial in sweep.trials)
+    sentences = [
+        f"We searched {_listed(sweep.searched or ['settings'])} on {_data(manifest)}.",
+        f"Of {counted(len(sweep.trials), 'trial')}, {len(sweep.ranked)} finished.",
+        f"They were ranked by {sweep.objectives[0].replace('_', ' ')} on validation images of "
+        f"{images}, which were reserved from the training side before any shots were drawn.",
+        f"Test images were scored once the ranking was final, for {counted(tested, 'trial')}."
+        if manifest["finished"]
+        else "The search had not ended, and no test image had been scored.",
+        _software(manifest, *LIBRARIES),
+    ]
+    return " ".join(sentences)
+
+
+def _data(manifest: dict[str, Any]) -> str:
+    identity = manifest["identity"]
+    name = identity.get("protocol.name")
+    protocol = f", with a protocol based on {name}" if isinstance(name, str) else ""
+    data = PurePath(manifest["data"]).name
+    return f"{data} (data fingerprint {identity['data_fingerprint'][:12]}){protocol}"
+
+
+def _sessions(comparison: Comparison) -> str:
+    identity, later = comparison.identity, comparison.session_count - 1
+    ways, new = identity["protocol.ways"], len(comparison.classes) - comparison.base_classes
+    base = (
+        f"The base session had {comparison.base_classes} classes with "
+        f"{counted(identity['protocol.base_samples'], 'training image')} each"
+    )
+    short = f" (the last was {new % ways}-way)" * bool(new % ways)
+    sessions = counted(later, f"{ways}-way {identity['protocol.shots']}-shot session")
+    return base + f", and {sessions}{short} led to {len(comparison.classes)}" * bool(later) + "."
+
+
+def _backbone(entry: Entry) -> str:
+    pretrained = "weights" in entry.run.manifest["identity"]
+    return f"{entry.backbone}, from {'pretrained' if pretrained else 'random'} weights"
+
+
+def _training(entry: Entry) -> str:
+    if not (recipe := entry.facts["train"]):
+        return "the backbone was not trained"
+    optimiser = OPTIMISERS[recipe.get("optimiser", "sgd")]
+    return (
+        f"base training began with {counted(recipe['epochs'], 'epoch')} of {optimiser} (batch "
+        f"{recipe['batch_size']}, learning rate {recipe['lr']:g})"
+    )
+
+
+def _repeats(entry: Entry) -> str:
+    accuracy = entry.overall["accuracy"]
+    seeds, draws = int((accuracy[:, 0] >= 0).sum()), accuracy.shape[1]
+    return f"{counted(seeds, 'seed')} x {counted(draws, 'draw')} of the shots"
+
+
+def _software(manifest: dict[str, Any], *packages: str) -> str:
+    versions, hardware = manifest["versions"], manifest["hardware"]
+    libraries = _listed([f"{LIBRARIES[name]} {versions[name]}" for name in packages])
+    on_gpu = hardware["gpu"] and manifest["identity"]["device"] != "cpu"
+    machine = hardware["gpu"] if on_gpu else f"a CPU ({hardware['cpu']})"
+    return (
+        f"We used fscil-ray {versions['fscil-ray']} with {libraries}, launched from a machine "
+        f"with {machine} and run with {hardware['placement']}."
+    )
+
+
+def _alike(entries: list[Entry], describe: Callable[[Entry], str]) -> list[tuple[str, str]]:
+    groups = defaultdict(list)
+    for entry in entries:
+        groups[describe(entry)].append(entry)
+    return [(_names(group), text) for text, group in groups.items()]
+
+
+def _names(entries: Iterable[Entry]) -> str:
+    return _listed([entry.facts.get("title", entry.method) for entry in entries])
+
+
+def _listed(words: list[str]) -> str:
+    return " and ".join(filter(None, [", ".join(words[:-1]), words[-1]]))

@@ -1,0 +1,155 @@
+"""A report on runs and sweeps. Opening one reads their tables, and draws and writes nothing."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TypeVar
+
+from fscil_ray.errors import UserError
+from fscil_ray.locations import AnyPath, Location, locate
+from fscil_ray.messages import did_you_mean, first_few
+from fscil_ray.outputs.folder import read_manifest
+from fscil_ray.outputs.run_folder import Run, open_run
+from fscil_ray.outputs.sweep_folder import Sweep, open_sweep
+from fscil_ray.progress import ProgressBoard, RunningTasks
+from fscil_ray.reporting.comparison import Comparison, comparisons
+from fscil_ray.reporting.comparison_tables import costs
+from fscil_ray.reporting.contents import Chart, ComparisonContents, Topic, sweep_topics
+from fscil_ray.reporting.figures.style import ReportFigure, drawn
+from fscil_ray.tables.table import Table
+
+HEADLINES = {"summary", "trials"}
+
+Part = TypeVar("Part")
+
+
+@dataclass(frozen=True)
+class Section:
+    title: str
+    prefix: str  # of its parts' names, where a report has several sections
+    topics: list[Topic]
+
+
+class Report:
+    """`methods` are shown in detail, `data` is where the images have moved, and without `models`
+    there are no activation maps or embedding plots."""
+
+    def __init__(
+        self,
+        *folders: AnyPath | Location,
+        methods: str | Sequence[str] = (),
+        data: AnyPath | None = None,
+        models: bool = True,
+    ) -> None:
+        self.folders = list({str(place): place for place in map(locate, folders)}.values())
+        if not self.folders:
+            raise UserError("Give the folder of at least one run or sweep.")
+        moved = Path(data).expanduser().resolve() if data else None
+        if moved and not moved.exists():
+            raise UserError(f"--data {moved} does not exist.")
+        self.board = ProgressBoard(RunningTasks())
+        self._missing: dict[str, dict[str, None]] = {}
+        runs, sweeps = self._opened()
+        compared = comparisons(runs)
+        methods = [methods] if isinstance(methods, str) else methods
+        _check_methods(methods, compared)
+
+        several = len(compared) + len(sweeps) > 1
+        self.sections = []
+        for number, comparison in enumerate(compared, 1):
+            contents = ComparisonContents(comparison, methods, moved, self.board, self.miss)
+            title = ", ".join(run.folder.name for run in comparison.runs)
+            prefix, topics = f"split-{number}-" * several, list(contents.topics(models))
+            self.sections.append(Section(f"Split {number}: " * several + title, prefix, topics))
+        if compared:
+            self.sections.append(
+                Section("Running time", "", [Topic("", {"costs": costs(compared)})])
+            )
+        for number, sweep in enumerate(sweeps, 1):
+            title, prefix = f"Sweep: {sweep.folder.name}", f"sweep-{number}-" * several
+            self.sections.append(Section(title, prefix, list(sweep_topics(sweep))))
+
+    @property
+    def figures(self) -> list[str]:
+        return list(self.parts(Chart))
+
+    @property
+    def tables(self) -> list[str]:
+        return list(self.parts(Table))
+
+    @property
+    def missing(self) -> list[str]:
+        """What has had to be left out so far, and why."""
+        return [f"{', '.join(things)}: {why}" for why, things in self._missing.items()]
+
+    def figure(self, name: str) -> ReportFigure:
+        """A matplotlib figure. Raises UserError if its images or models are gone."""
+        figure = drawn(_named(self.parts(Chart), name, "figure").drawing)
+        if figure.undrawable:
+            self.miss(
+                f"some signs in {name}",
+                "No installed font has them. Install one for their script, such as Noto Sans CJK.",
+            )
+        return figure
+
+    def table(self, name: str) -> Table:
+        return _named(self.parts(Table), name, "table")
+
+    def headlines(self) -> Iterator[str | Table]:
+        """The leading table of each split and sweep."""
+        for section in self.sections:
+            for topic in section.topics:
+                for name in topic.parts.keys() & HEADLINES:
+                    yield from (section.title, self.table(section.prefix + name))
+
+    def parts(self, kind: type[Part]) -> dict[str, Part]:
+        return {name: part for name, part in self._parts() if isinstance(part, kind)}
+
+    def miss(self, what: str, why: str) -> None:
+        self._missing.setdefault(why, {})[what] = None
+
+    def _parts(self) -> Iterator[tuple[str, object]]:
+        for section in self.sections:
+            for topic in section.topics:
+                for name, part in {**topic.parts, **topic.folded}.items():
+                    yield section.prefix + name, part
+
+    def _opened(self) -> tuple[list[Run], list[Sweep]]:
+        runs, sweeps = [], []
+        for folder in self.folders:
+            manifest = read_manifest(folder, "run", "sweep")
+            if manifest["kind"] == "sweep":
+                sweeps.append(open_sweep(folder))
+                if not manifest["finished"]:
+                    self.miss(f"test scores of {folder.name}", "The sweep has not ended.")
+            elif not (folder / "split.parquet").exists():  # the last table to be written
+                self.miss(folder.name, "The run has no results yet. The same command resumes it.")
+            else:
+                runs.append(run := open_run(folder))
+                if lacking := _models_lacking(run):
+                    self.miss(f"{first_few(lacking)} in {folder.name}", "Failed or not yet run.")
+        if not runs and not sweeps:
+            raise UserError(f"There is nothing to report. {' '.join(self.missing)}")
+        return runs, sweeps
+
+
+def _models_lacking(run: Run) -> list[str]:
+    done = {
+        (row["method"], row["seed"]) for row in run.summary.select(["method", "seed"]).to_pylist()
+    }
+    seeds = range(run.manifest["identity"]["seeds"])
+    return [f"{m} seed {s}" for m in run.manifest["methods"] for s in seeds if (m, s) not in done]
+
+
+def _check_methods(methods: Sequence[str], compared: list[Comparison]) -> None:
+    known = sorted({entry.method for comparison in compared for entry in comparison.entries})
+    for name in methods:
+        if name not in known:
+            hint = did_you_mean(name, known) or f" They have: {', '.join(known) or 'none'}."
+            raise UserError(f"None of these runs has the method '{name}'.{hint}")
+
+
+def _named(parts: Mapping[str, Part], name: str, kind: str) -> Part:
+    if name not in parts:
+        raise UserError(f"There is no {kind} '{name}'. The {kind}s are: {', '.join(parts)}.")
+    return parts[name]

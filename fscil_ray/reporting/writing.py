@@ -1,0 +1,93 @@
+"""Writes a report: one page that stands alone, and each figure and table as files."""
+
+from base64 import b64encode
+from collections.abc import Iterator
+from contextlib import suppress
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+
+from fscil_ray.errors import UserError
+from fscil_ray.files import atomic, children, read_json, write_json
+from fscil_ray.locations import Location
+from fscil_ray.reporting.fonts import fonts_for
+from fscil_ray.reporting.report import Report
+from fscil_ray.tables.formats import CSV_ENCODING, as_csv, as_latex, as_markdown
+from fscil_ray.tables.table import Table, is_bold
+
+PAGE, FOLDER, LISTING = "report.html", "report", ".files.json"
+
+
+def write_report(report: Report, out: Location) -> None:
+    folder, earlier, pictures = out / FOLDER, set[str](), dict[str, str]()
+    with suppress(FileNotFoundError):
+        earlier = set(read_json(folder / LISTING))
+    written = []
+    for name, content in _files(report):
+        _write(folder / name, content)
+        written.append(name)
+        if name.endswith(".png"):
+            pictures[name.removesuffix(".png")] = b64encode(content).decode()
+    # An earlier report's figure could pass for this one's. A user's own files stay.
+    for file in children(folder):
+        if file.name in earlier and file.name not in written:
+            file.unlink()
+    write_json(folder / LISTING, written)
+    _write(out / PAGE, _page(report, pictures).encode(errors="replace"))
+
+
+def _files(report: Report) -> Iterator[tuple[str, bytes]]:
+    with report.board.task("Drawing figures", len(report.figures)) as advance:
+        for name in report.figures:
+            try:
+                figure = report.figure(name)
+            except UserError as error:
+                report.miss(name, str(error))
+            else:
+                yield from ((f"{name}.{kind}", figure.as_bytes(kind)) for kind in ("png", "pdf"))
+            advance()
+    latex = {name: as_latex(table) for name, table in report.parts(Table).items()}
+    for name, table in report.parts(Table).items():
+        yield f"{name}.tex", latex[name].encode()
+        yield f"{name}.md", as_markdown(table).encode()
+        yield f"{name}.csv", as_csv(table).encode(CSV_ENCODING)
+    if latex:
+        yield "all-tables.tex", _latex_document(latex).encode()
+    for name, text in report.parts(str).items():
+        yield f"{name}.txt", f"{text}\n".encode(errors="replace")
+
+
+def _latex_document(tables: dict[str, str]) -> str:
+    """pdflatex sets Western and Central European names. Others need a font of the system's."""
+    signs = set("".join(tables.values()))
+    fonts = [r"\usepackage{iftex}", r"\ifPDFTeX\usepackage[T1]{fontenc}\usepackage{lmodern}\fi"]
+    if foreign := {sign for sign in signs if sign > "ž"}:
+        families = fonts_for(foreign)[0]
+        fonts = ["% Compile with xelatex or lualatex.", r"\usepackage{fontspec}"]
+        fonts += [rf"\setmainfont{{{family}}}" for family in families[:1]]
+    lines = [
+        r"\documentclass{article}",
+        *fonts,
+        r"\usepackage{booktabs,graphicx,longtable}",
+        r"\usepackage[margin=2cm]{geometry}",
+        r"\begin{document}",
+        *(rf"\input{{{name}}}\clearpage" for name in tables),
+        r"\end{document}",
+    ]
+    return "\n".join(lines) + "\n"
+
+
+def _page(report: Report, pictures: dict[str, str]) -> str:
+    templates = Environment(
+        loader=PackageLoader(__package__, ""),
+        autoescape=True,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    templates.tests |= {"table": lambda part: isinstance(part, Table), "bold": is_bold}
+    return templates.get_template("page.html").render(report=report, pictures=pictures)
+
+
+def _write(path: Location, content: bytes) -> None:
+    with atomic(path) as draft:
+        draft.write_bytes(content)

@@ -1,0 +1,96 @@
+"""A table as CSV, Markdown or LaTeX. In each, a class's name stays the text that it is."""
+
+import csv
+import io
+import re
+from collections.abc import Iterator
+
+from fscil_ray.tables.table import Measure, Table, is_bold
+
+CSV_ENCODING = "utf-8-sig"  # without the byte-order mark, Excel garbles accents
+MOST_ROWS_ON_A_PAGE = 45
+LATEX_SIGNS = str.maketrans(
+    {sign: "\\" + sign for sign in "&%$#_{}"}
+    | {sign: f"{{{sign}}}" for sign in "[]*"}  # after \\, these would be its arguments
+    | {
+        "\\": r"\textbackslash{}",
+        "~": r"\textasciitilde{}",
+        "^": r"\textasciicircum{}",
+        "<": r"\textless{}",
+        ">": r"\textgreater{}",
+        "|": r"\textbar{}",
+        "`": r"\textasciigrave{}",
+        "±": r"$\pm$",
+        "†": r"\dag{}",
+    }
+)
+
+
+def spreadsheet_text(text: str) -> str:
+    """A spreadsheet would run a cell that starts like a formula."""
+    return "'" + text if text.startswith(("=", "+", "-", "@", "\t", "\r")) else text
+
+
+def as_csv(table: Table) -> str:
+    """Numbers are not rounded for reading, and each deviation has a column of its own."""
+
+    def columns() -> Iterator[list[object]]:
+        for header, *cells in zip(map(_one_line, table.headers), *table.rows, strict=True):
+            yield [header, *(c.value if isinstance(c, Measure) else c for c in cells)]
+            deviations = [getattr(cell, "deviation", None) for cell in cells]
+            if any(deviation is not None for deviation in deviations):
+                yield [f"{header} deviation", *deviations]
+
+    csv.writer(text := io.StringIO()).writerows(
+        (spreadsheet_text(cell) if isinstance(cell, str) else cell for cell in row)
+        for row in zip(*columns(), strict=True)
+    )
+    return text.getvalue()
+
+
+def as_markdown(table: Table) -> str:
+    def text(cell: object) -> str:
+        escaped = re.sub(r"[\\`*_\[\]<>|$&~:@]", r"\\\g<0>", _one_line(cell))
+        return f"**{escaped}**" if is_bold(cell) else escaped
+
+    rule = ["---" if table.holds_words(n) else "---:" for n in range(len(table.headers))]
+    rows = [map(text, table.headers), rule, *(map(text, row) for row in table.rows)]
+    body = "\n".join(f"| {' | '.join(row)} |" for row in rows)
+    return "\n\n".join(filter(None, [text(table.title), body, text(table.note)])) + "\n"
+
+
+def as_latex(table: Table) -> str:
+    """Needs the packages booktabs, graphicx and longtable."""
+
+    def line(cells: list) -> str:
+        return " & ".join(map(_latex_cell, cells)) + r" \\"
+
+    columns = "".join("l" if table.holds_words(n) else "r" for n in range(len(table.headers)))
+    caption = rf"\caption{{{_latex_text(f'{table.title}. {table.note}')}}}"
+    head = [r"\toprule", line(table.headers), r"\midrule"]
+    body = [*map(line, table.rows), r"\bottomrule"]
+    if len(table.rows) > MOST_ROWS_ON_A_PAGE:
+        start = [rf"{{\small\begin{{longtable}}{{{columns}}}", caption + r" \\"]
+        lines = [*start, *head, r"\endfirsthead", *head, r"\endhead", *body, r"\end{longtable}}"]
+    else:
+        narrowed = r"\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%"
+        start = [r"\begin{table}[htbp]\centering\small", caption, narrowed]
+        tabular = [rf"\begin{{tabular}}{{{columns}}}", *head, *body, r"\end{tabular}}"]
+        lines = [*start, *tabular, r"\end{table}"]
+    return "\n".join(lines) + "\n"
+
+
+def _latex_cell(cell: object) -> str:
+    text = _latex_text(cell)
+    if isinstance(cell, Measure) and cell.value is not None:
+        text = re.sub("^-", "$-$", text)
+    return rf"\textbf{{{text}}}" if is_bold(cell) else text
+
+
+def _latex_text(text: object) -> str:
+    """Two hyphens, commas or apostrophes would otherwise join into one sign."""
+    return re.sub(r"([-,'])(?=\1)", r"\1{}", _one_line(text).translate(LATEX_SIGNS))
+
+
+def _one_line(text: object) -> str:
+    return " ".join(str(text).split())

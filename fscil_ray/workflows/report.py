@@ -1,0 +1,29 @@
+"""`report`: runs and sweeps as one page, with every figure and table as files beside it."""
+
+from collections.abc import Sequence
+from contextlib import nullcontext
+
+from fscil_ray.console.live import live_view
+from fscil_ray.locations import AnyPath, Location, locate
+from fscil_ray.outputs.folder import check_writable
+from fscil_ray.reporting.report import Report
+from fscil_ray.reporting.writing import write_report
+
+
+def report(
+    *folders: AnyPath | Location,
+    out: AnyPath | Location | None = None,
+    methods: str | Sequence[str] = (),
+    data: AnyPath | None = None,
+    models: bool = True,
+    quiet: bool = False,
+) -> Report:
+    """Writes `report.html` and `report/` in `out`, or else in the first folder. Trains nothing.
+
+    What cannot be drawn is named on the page, and in the result's `missing`.
+    """
+    opened = Report(*folders, methods=methods, data=data, models=models)
+    check_writable(place := locate(out) if out else opened.folders[0])
+    with nullcontext() if quiet else live_view(opened.board.tasks, list):
+        write_report(opened, place)
+    return opened
