@@ -1,6 +1,6 @@
 import typer
 
-from benchmarks import classifier, loop, methods, scale, sweeps, training
+from benchmarks import classifier, loop, methods, reports, scale, sweeps, training
 
 WITHOUT_REAL_DATA = (
     training.recipe,
@@ -13,6 +13,7 @@ WITHOUT_REAL_DATA = (
     sweeps.overhead,
     methods.steps,
     classifier.latency,
+    reports.report,
 )
 
 app = typer.Typer(add_completion=False, rich_markup_mode=None, pretty_exceptions_enable=False)

@@ -25,7 +25,7 @@ from fscil_ray.cache.folder import Cache
 from fscil_ray.config.sources import Settings, build_config, flatten, read_yaml
 from fscil_ray.data.catalog import read_catalog
 from fscil_ray.data.images import read_square
-from fscil_ray.distributed.machine import granted_cpus
+from fscil_ray.distributed.grants import granted_cpus
 from fscil_ray.experiment.embeddings import Embeddings
 from fscil_ray.experiment.job import Job
 from fscil_ray.experiment.planner import Planner

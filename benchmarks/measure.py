@@ -19,7 +19,7 @@ import torch
 
 import fscil_ray
 from fscil_ray.backbones.backbone import uses_bf16
-from fscil_ray.distributed.machine import granted_cpus
+from fscil_ray.distributed.grants import granted_cpus
 from fscil_ray.outputs.run_folder import Run
 
 HAS_GPU = torch.cuda.is_available()

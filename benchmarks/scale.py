@@ -9,7 +9,7 @@ from benchmarks.measure import hardware, measure, measure_run, scratch
 from benchmarks.photos import photos
 from benchmarks.training import UNTRAINED
 from fscil_ray.console.printing import show
-from fscil_ray.distributed.machine import granted_cpus
+from fscil_ray.distributed.grants import granted_cpus
 from fscil_ray.tables.table import table
 
 FEW_DRAWS, MANY_DRAWS = 5, 1005

@@ -10,6 +10,8 @@ if TYPE_CHECKING:
     from fscil_ray.outputs.run_folder import open_run
     from fscil_ray.outputs.sweep_folder import open_sweep
     from fscil_ray.reporting.report import Report
+    from fscil_ray.workflows.check import check
+    from fscil_ray.workflows.fetch import fetch
     from fscil_ray.workflows.fit import fit
     from fscil_ray.workflows.report import report
     from fscil_ray.workflows.run import run
@@ -20,6 +22,8 @@ __all__ = [
     "JobError",
     "Report",
     "UserError",
+    "check",
+    "fetch",
     "fit",
     "open_run",
     "open_sweep",
@@ -32,6 +36,8 @@ __all__ = [
 _HOMES = {
     "Classifier": "classifier.model",
     "Report": "reporting.report",
+    "check": "workflows.check",
+    "fetch": "workflows.fetch",
     "fit": "workflows.fit",
     "report": "workflows.report",
     "run": "workflows.run",

@@ -37,9 +37,13 @@ def atomic(path: Location) -> Iterator[Path]:
         draft.unlink(missing_ok=True)
 
 
-def write_json(path: Location, content: Any) -> None:
+def write_bytes(path: Location, content: bytes) -> None:
     with atomic(path) as draft:
-        draft.write_text(json.dumps(content, indent=1) + "\n", encoding="utf-8")
+        draft.write_bytes(content)
+
+
+def write_json(path: Location, content: Any) -> None:
+    write_bytes(path, f"{json.dumps(content, indent=1)}\n".encode())
 
 
 def read_json(path: Location) -> Any:

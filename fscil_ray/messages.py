@@ -1,5 +1,6 @@
 """Phrases that errors and notes share."""
 
+import re
 from collections.abc import Iterable, Sequence
 from difflib import get_close_matches
 
@@ -14,6 +15,11 @@ def bullets(lines: Sequence[str], limit: int = 50) -> str:
     """The lines as an indented list that follows a colon."""
     rest = [f"... and {len(lines) - limit} more"] if len(lines) > limit else []
     return "".join(f"\n  - {line}" for line in [*lines[:limit], *rest])
+
+
+def printable(text: str) -> str:
+    """A file's name may hold bytes that are not Unicode, or a terminal's control codes."""
+    return re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]", "?", text)
 
 
 def first_few(names: list[str]) -> str:

@@ -7,9 +7,9 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from huggingface_hub import hf_hub_download, try_to_load_from_cache
 
 from fscil_ray.backbones.backbone import BackboneSpec, create_network
+from fscil_ray.backbones.downloads import published_weights
 from fscil_ray.cache.folder import Cache
 from fscil_ray.cache.keys import file_digest, key_of
 from fscil_ray.errors import UserError, describe
@@ -28,7 +28,7 @@ def resolve_backbone(
     name: str, pretrained: bool | str | None, image_size: int, cache: Cache
 ) -> BackboneSpec:
     name = ALIASES.get(name, name)
-    published = _published_config(name)
+    published = published_config(name)
     if pretrained is None and name in UNTRAINED:
         log.info(f"{name} has no pretrained weights, and starts from random ones.")
         pretrained = False
@@ -48,7 +48,8 @@ def resolve_backbone(
         if pretrained is False:
             return spec
 
-        source = Path(pretrained) if isinstance(pretrained, str) else _download(name, published)
+        given = Path(pretrained) if isinstance(pretrained, str) else None
+        source = given or published_weights(name, published, cache)
         if not source.is_file():
             raise UserError(f"pretrained={source}: no such file. Give true, false or a file.")
         digest = file_digest(source)
@@ -71,7 +72,7 @@ def check_crop_size(spec: BackboneSpec, size: int) -> None:
         ) from error
 
 
-def _published_config(name: str) -> Any:
+def published_config(name: str) -> Any:
     import timm
 
     from fscil_ray.backbones import resnet12, resnet20  # noqa: F401
@@ -101,27 +102,6 @@ def _create_for_size(name: str, size: int, fixed_size: bool) -> tuple[dict[str, 
             flexible = options | {"dynamic_img_size": True, "dynamic_img_pad": True}
             return flexible, create_network(name, **flexible)
     return options, create_network(name, **options)
-
-
-def _download(name: str, published: Any) -> Path:
-    if not published.hf_hub_id:
-        raise UserError(
-            f"{name} has no pretrained weights on the model hub. Give a file with "
-            "--set pretrained=FILE, or train from random weights with --set pretrained=false."
-        )
-    repository, filename = published.hf_hub_id, "model.safetensors"
-    # hf_hub_download contacts the hub even with local_files_only.
-    if isinstance(downloaded := try_to_load_from_cache(repository, filename), str):
-        return Path(downloaded)
-    log.info(f"Downloading the weights of {name}.")
-    try:
-        return Path(hf_hub_download(repository, filename))
-    except Exception as error:  # offline, refused, or missing from the hub
-        raise UserError(
-            f"Cannot download the weights of {name} ({type(error).__name__}). Fetch "
-            f"https://huggingface.co/{repository}/resolve/main/{filename} on a machine with "
-            "network access, and pass it with --set pretrained=FILE."
-        ) from error
 
 
 def _load_published(spec: BackboneSpec, source: Path) -> Any:

@@ -14,7 +14,7 @@ from platformdirs import user_cache_path
 from safetensors import safe_open
 
 from fscil_ray.errors import UserError
-from fscil_ray.files import atomic
+from fscil_ray.files import write_bytes
 
 UPKEEP, ALIVE = "upkeep", "alive"  # the names of two locks
 
@@ -47,8 +47,7 @@ class Cache:
         return self.root / name
 
     def write(self, name: str, content: bytes) -> None:
-        with atomic(self.root / name) as draft:
-            draft.write_bytes(content)
+        write_bytes(self.root / name, content)
 
     def remove(self, name: str) -> None:
         (self.root / name).unlink(missing_ok=True)

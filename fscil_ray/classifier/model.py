@@ -19,7 +19,7 @@ from fscil_ray.classifier.calibration import FITTED, Calibration
 from fscil_ray.classifier.folder import Knowledge, KnownClass
 from fscil_ray.data.entries import class_name
 from fscil_ray.data.images import read_or_explain
-from fscil_ray.data.listing import IMAGE_SUFFIXES, image_files
+from fscil_ray.data.walking import image_files, is_image_name
 from fscil_ray.errors import UserError
 from fscil_ray.experiment.embeddings import batch_size
 from fscil_ray.heads.prototypes import PrototypeHead
@@ -94,7 +94,7 @@ class Classifier:
     def add(self, name: str, images: Images, *, more: bool = False) -> Addition:
         """Learns a new class or, with `more`, further images of a known one."""
         name = _valid(name)
-        if Path(name).suffix.lower() in IMAGE_SUFFIXES:
+        if is_image_name(name):
             raise UserError(
                 f"{name} is an image. Give the class's name first, and then the images."
             )

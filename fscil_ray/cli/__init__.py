@@ -1,10 +1,40 @@
-"""The `fscil` command: a thin layer over the Python verbs."""
+"""The `fscil` command: a thin layer over the Python verbs.
+
+Each command imports what it needs itself, so that `--help` and `best` start at once.
+"""
 
 import signal
 import sys
+from pathlib import Path
+from typing import Annotated
 
-from fscil_ray.cli.commands import app
+from typer import Option, Typer
+
+from fscil_ray.cli import classifier, experiments, upkeep
+from fscil_ray.cli.plugins import load_plugin
 from fscil_ray.errors import JobError, UserError
+
+app = Typer(
+    help="Few-shot class-incremental learning: experiments on Ray, and a classifier to keep.",
+    epilog="Example: fscil demo",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+for group in (experiments, classifier, upkeep):
+    app.add_typer(group.commands)
+
+
+@app.callback()
+def options(
+    plugin: Annotated[
+        list[Path] | None,
+        Option(metavar="FILE.py", envvar="FSCIL_PLUGINS", help="Load your own methods from here."),
+    ] = None,
+) -> None:
+    for file in plugin or []:
+        load_plugin(file)
 
 
 def main() -> None:

@@ -76,7 +76,7 @@ def predict(
     from fscil_ray.console.live import live_view
     from fscil_ray.console.predictions import prediction_table, print_json, write_csv
     from fscil_ray.console.printing import show
-    from fscil_ray.data.listing import image_files
+    from fscil_ray.data.walking import image_files
     from fscil_ray.progress import ProgressBoard, RunningTasks
     from fscil_ray.tables.model import NO_THRESHOLD
 

@@ -1,6 +1,7 @@
 """The settings of an experiment. None means that the protocol, method or data decides."""
 
 import re
+import reprlib
 from collections.abc import Mapping
 from typing import Annotated, Any, Literal, TypeVar
 
@@ -41,6 +42,9 @@ Resize = Literal["pad", "stretch", "crop"]
 Precision = Literal["auto", "fp32", "bf16"]
 
 SPEED_ONLY = {"share_gpus", "compile", "cuda_graphs"}  # a resumed command may change these
+
+BRIEF = reprlib.Repr()
+BRIEF.maxstring = 200
 
 
 class Section(BaseModel):
@@ -143,6 +147,6 @@ def validate(model: type[Model], values: Mapping[str, Any], prefix: str = "") ->
             # A union adds its member's name to the location, and fails once for each member.
             key = next((key for key in known if f"{location}.".startswith(f"{key}.")), location)
             reason = problem["msg"].removeprefix("Value error, ")
-            given = "" if problem["type"] == "missing" else f"={problem['input']!r}"
+            given = "" if problem["type"] == "missing" else f"={BRIEF.repr(problem['input'])}"
             problems.setdefault(key, f"{key}{given}: {reason}.")
         raise UserError("\n".join(problems.values())) from None

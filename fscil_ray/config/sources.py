@@ -13,6 +13,7 @@ from fscil_ray.locations import AnyPath, Location, locate
 
 Settings = dict[str, Any]
 
+MOST_BYTES, MOST_VALUES = 2_000_000, 100_000
 SECTIONS = ("protocol", "train", "method")
 SHORTHANDS = {"protocol": "protocol.name", "method": "method.name"}
 PRESETS: dict[str, Settings] = {"fast": {"image_size": 112, "method.views": "rotations"}}
@@ -26,9 +27,25 @@ def _yaml() -> YAML:
     return yaml
 
 
+def _loaded(text: str | bytes) -> Any:
+    """Aliases let a few lines stand for billions of values, or for a list that holds itself."""
+    try:
+        values = [content := _yaml().load(text)]
+    except (RecursionError, TypeError) as error:
+        raise ValueError("it is nested too deeply, or has a group of values as a key") from error
+    for value in values:
+        if isinstance(value, dict | list | tuple):
+            values.extend(value.values() if isinstance(value, dict) else value)
+        if len(values) > MOST_VALUES:
+            raise ValueError(f"it holds more than the limit of {MOST_VALUES:,} values")
+    return content
+
+
 def read_yaml(path: Location) -> dict[str, Any]:
     try:
-        content = _yaml().load(path.read_bytes())
+        if isinstance(path, Path) and path.stat().st_size > MOST_BYTES:
+            raise ValueError(f"it is larger than the limit of {MOST_BYTES // 10**6} MB")
+        content = _loaded(path.read_bytes())
     except OSError as error:
         raise UserError(f"Cannot read {path}: {error.strerror or error}.") from error
     except (YAMLError, ValueError) as error:
@@ -82,7 +99,7 @@ def parse_assignments(assignments: Iterable[str]) -> Settings:
         if not key or not text:
             raise UserError(f"--set {assignment}: write KEY=VALUE, as in --set train.epochs=10.")
         try:
-            settings[key] = _yaml().load(text)
+            settings[key] = _loaded(text)
         except (YAMLError, ValueError) as error:
             raise UserError(f"--set {assignment}: the value is not valid YAML.") from error
     return settings

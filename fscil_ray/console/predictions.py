@@ -12,6 +12,7 @@ from rich.text import Text
 
 from fscil_ray.classifier.model import Prediction
 from fscil_ray.files import atomic
+from fscil_ray.messages import printable
 from fscil_ray.tables.formats import CSV_ENCODING, spreadsheet_text
 
 NO_CLASS = "none of the known classes"
@@ -27,7 +28,7 @@ def prediction_table(predictions: Iterable[Prediction]) -> Iterator[RenderableTy
         label = Text(p.label) if p.label else Text("unreadable" if p.error else NO_CLASS, "yellow")
         others = ", ".join(f"{name} {score:.2f}" for name, score in p.nearest[bool(p.label) :])
         row.add_row(
-            Text(p.path.encode(errors="replace").decode()),
+            Text(printable(p.path)),
             label,
             "" if p.score is None else f"{p.score:.2f}",
             Text(others),

@@ -4,6 +4,8 @@ from collections.abc import Iterable
 
 from rich.console import Console, RenderableType
 
+from fscil_ray.messages import printable
+
 PIPED_WIDTH = 200
 
 
@@ -12,4 +14,5 @@ def show(parts: Iterable[RenderableType]) -> None:
     if not console.is_terminal:
         console.width = PIPED_WIDTH
     for part in parts:
+        part = printable(part) if isinstance(part, str) else part
         console.print(part, soft_wrap=isinstance(part, str))

@@ -1,19 +1,24 @@
 """The catalog: every image with its label and a digest of its content."""
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from functools import cached_property
 from io import BytesIO
 from pathlib import Path
-from typing import BinaryIO, NamedTuple
+from typing import BinaryIO, NamedTuple, TypeVar
 
 from fscil_ray.cache.keys import bytes_digest, file_digest, key_of
 from fscil_ray.data.entries import Entry, Publication, Side
 from fscil_ray.data.listing import list_images
 from fscil_ray.errors import UserError
 from fscil_ray.messages import bullets, did_you_mean, first_few
+
+ITEMS_A_TASK, TASKS_AT_ONCE = 8, 128
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
 
 
 class Sample(NamedTuple):
@@ -28,9 +33,10 @@ class Sample(NamedTuple):
 class Catalog:
     root: Path
     samples: list[Sample]
-    notes: list[str]
+    unused: list[str]  # files that are not class images
     columns: Mapping[str, Mapping[str, str]] = field(default_factory=dict)  # a CSV's, by path
     publication: Publication = field(default_factory=Publication)
+    unopened: Mapping[str, str] = field(default_factory=dict)  # the reasons, by path
 
     def source(self, sample: Sample) -> Path | BinaryIO:
         content = self.publication.contents.get(sample.path)
@@ -44,38 +50,60 @@ class Catalog:
     def fingerprint(self) -> str:
         return key_of(self.samples)
 
+    @cached_property
+    def notes(self) -> list[str]:
+        copies = Counter(sample.digest for sample in self.samples)
+        labels = Counter(digest for digest, _ in {(s.digest, s.label) for s in self.samples})
+        findings = {
+            "Not used, as they are not class images": self.unused,
+            "Copies of one image stay on one side of the split": self._repeated(copies),
+            "The same image stands in several classes": self._repeated(labels),
+        }
+        return [f"{finding}: {first_few(paths)}." for finding, paths in findings.items() if paths]
+
+    def _repeated(self, counts: Counter[str]) -> list[str]:
+        return [sample.path for sample in self.samples if counts[sample.digest] > 1]
+
 
 def read_catalog(data: Path, cores: int = 1) -> Catalog:
-    listing = list_images(data.expanduser().resolve())
-    root, unused, contents = listing.root, listing.unused, listing.publication.contents
-    entries = sorted(listing.entries, key=lambda entry: entry.path)
-    problems = []
+    catalog = open_catalog(data, cores)
+    if problems := [f"{path}: {reason}" for path, reason in catalog.unopened.items()]:
+        raise unreadable_images(catalog.root, problems)
+    return catalog
 
-    def identify(entry: Entry) -> Sample:
+
+def open_catalog(data: Path, cores: int = 1) -> Catalog:
+    """Files that cannot be opened are noted, and left out."""
+    listing = list_images(data.expanduser().resolve())
+    contents, unopened = listing.publication.contents, {}
+    _check_test_labels(listing.entries)
+
+    def identify(entry: Entry) -> Sample | None:
         if entry.path in contents:
             return Sample(*entry, bytes_digest(contents[entry.path]))
         try:
-            return Sample(*entry, file_digest(root / entry.path))
+            return Sample(*entry, file_digest(listing.root / entry.path))
         except OSError as error:
-            problems.append(f"{entry.path}: {error.strerror}")
-            return Sample(*entry, "")
+            unopened[entry.path] = str(error.strerror)
+            return None
 
+    entries = sorted(listing.entries, key=lambda entry: entry.path)
+    samples = [sample for sample in in_threads(identify, entries, cores) if sample]
+    return Catalog(
+        listing.root, samples, listing.unused, listing.columns, listing.publication, unopened
+    )
+
+
+def in_threads(
+    work: Callable[[Item], Result], items: Sequence[Item], cores: int
+) -> Iterator[Result]:
+    """In order. Handing over all at once would cost a kilobyte an item, and hold up Ctrl-C."""
+    chunks = [items[start : start + ITEMS_A_TASK] for start in range(0, len(items), ITEMS_A_TASK)]
     with ThreadPoolExecutor(cores) as threads:
-        samples = list(threads.map(identify, entries))
-    if problems:
-        raise unreadable_images(root, problems)
-    _check_test_labels(samples)
-
-    notes = []
-    if unused:
-        notes.append(f"Not used, as they are not class images: {first_few(unused)}.")
-    counts = Counter(sample.digest for sample in samples)
-    if copies := [sample.path for sample in samples if counts[sample.digest] > 1]:
-        notes.append(f"Copies of one image stay on one side of the split: {first_few(copies)}.")
-    labels = Counter(digest for digest, _ in {(s.digest, s.label) for s in samples})
-    if disputed := [sample.path for sample in samples if labels[sample.digest] > 1]:
-        notes.append(f"The same image stands in several classes: {first_few(disputed)}.")
-    return Catalog(root, samples, notes, listing.columns, listing.publication)
+        for start in range(0, len(chunks), TASKS_AT_ONCE):
+            some = chunks[start : start + TASKS_AT_ONCE]
+            for results in threads.map(lambda chunk: list(map(work, chunk)), some):
+                yield from results
 
 
 def unreadable_images(root: Path, problems: list[str]) -> UserError:
@@ -85,8 +113,8 @@ def unreadable_images(root: Path, problems: list[str]) -> UserError:
     )
 
 
-def _check_test_labels(samples: list[Sample]) -> None:
-    trainable = {sample.label for sample in samples if sample.side != "test"}
-    if strangers := sorted({sample.label for sample in samples} - trainable):
+def _check_test_labels(entries: list[Entry]) -> None:
+    trainable = {entry.label for entry in entries if entry.side != "test"}
+    if strangers := sorted({entry.label for entry in entries} - trainable):
         lines = [f"'{label}'.{did_you_mean(label, trainable)}" for label in strangers]
         raise UserError(f"These classes have test images but no training images:{bullets(lines)}")

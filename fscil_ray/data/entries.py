@@ -8,6 +8,8 @@ from typing import Literal, NamedTuple
 
 Side = Literal["train", "test"]
 
+VALIDATION_NAMES = frozenset({"val", "valid", "validation"})
+
 
 class Entry(NamedTuple):
     path: str  # relative to the listing's root, with forward slashes
@@ -32,6 +34,10 @@ class Listing:
     unused: list[str] = field(default_factory=list)  # files that are not class images
     columns: Mapping[str, Mapping[str, str]] = field(default_factory=dict)  # a CSV's, by path
     publication: Publication = Publication()
+
+
+def side_name(text: str) -> str:
+    return {"training": "train", "testing": "test"}.get(text.lower(), text.lower())
 
 
 def class_name(text: str) -> str:

@@ -10,7 +10,7 @@ from fscil_ray.data.catalog import Catalog, Sample
 from fscil_ray.data.division import Division, keep_given_sides
 from fscil_ray.data.entries import Side, class_name
 from fscil_ray.errors import UserError
-from fscil_ray.files import atomic
+from fscil_ray.files import write_bytes
 from fscil_ray.locations import Location
 from fscil_ray.messages import bullets, first_few
 
@@ -58,8 +58,7 @@ def write_index_list(
     files = {f"session_{number}.txt": samples for number, samples in enumerate(sessions, 1)}
     for name, samples in (files | {"test.txt": tests}).items():
         lines = (catalog.publication.lines.get(sample.path, sample.path) for sample in samples)
-        with atomic(folder / name) as draft:
-            draft.write_text("".join(f"{line}\n" for line in lines), encoding="utf-8")
+        write_bytes(folder / name, "".join(f"{line}\n" for line in lines).encode())
 
 
 def _numbered(folder: Path, kind: str) -> dict[int, Path]:

@@ -1,7 +1,6 @@
 """The pack: every image decoded once into a memory-mapped Arrow file, addressed by digest."""
 
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
@@ -12,7 +11,7 @@ import pyarrow as pa
 from fscil_ray.cache.folder import Cache
 from fscil_ray.cache.keys import key_of
 from fscil_ray.config.schema import Resize
-from fscil_ray.data.catalog import Catalog, unreadable_images
+from fscil_ray.data.catalog import Catalog, in_threads, unreadable_images
 from fscil_ray.data.images import READER_VERSION, read_or_explain
 from fscil_ray.files import atomic
 from fscil_ray.progress import SILENT, ProgressBoard
@@ -87,12 +86,11 @@ def _decode_into(
     chunk_rows = max(1, min(1024, CHUNK_BYTES // image_bytes))
     with (
         pa.ipc.new_file(str(path), schema) as writer,
-        ThreadPoolExecutor(cores) as threads,
         board.task("Decoding images", len(digests)) as advance,
     ):
         for start in range(0, len(digests), chunk_rows):
             chunk = digests[start : start + chunk_rows]
-            values = np.concatenate(list(threads.map(decode, chunk)))
+            values = np.concatenate(list(in_threads(decode, chunk, cores)))
             pixels = pa.FixedSizeListArray.from_arrays(values, image_bytes)
             writer.write_batch(pa.record_batch([chunk, pixels], schema=schema))
             advance(len(chunk))

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from fscil_ray.data.entries import Entry, Listing, Publication, Side
+from fscil_ray.data.walking import visible
 from fscil_ray.errors import UserError, describe
 
 SIDES: tuple[Side, Side] = ("train", "test")
@@ -16,7 +17,7 @@ PPM_HEADER = b"P6 32 32 255\n"
 
 def list_standard_set(folder: Path) -> Listing | None:
     """`folder` is the set's own, or one that holds nothing else than it and its archive."""
-    inner = [child for child in folder.iterdir() if child.is_dir() and child.name[0] != "."]
+    inner = [Path(child) for child in visible(folder) if child.is_dir()]
     for root in [folder, *inner[: len(inner) == 1]]:
         for marks, read in (
             (("images", "images.txt", "train_test_split.txt"), _cub),

@@ -5,7 +5,7 @@ from functools import cached_property
 from typing import Any
 
 from fscil_ray.errors import UserError
-from fscil_ray.files import atomic
+from fscil_ray.files import write_bytes
 from fscil_ray.locations import AnyPath, Location, locate
 from fscil_ray.outputs.folder import read_manifest
 from fscil_ray.outputs.ledger import read_trials
@@ -53,8 +53,7 @@ class Sweep:
     def save_winner(self, path: AnyPath) -> None:
         if self.best_config is None:
             raise UserError(f"{self.folder} has no winner to save yet.")
-        with atomic(locate(path)) as draft:
-            draft.write_bytes(self.best_config.read_bytes())
+        write_bytes(locate(path), self.best_config.read_bytes())
 
 
 def open_sweep(folder: AnyPath | Location) -> Sweep:

@@ -7,7 +7,7 @@ from contextlib import suppress
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from fscil_ray.errors import UserError
-from fscil_ray.files import atomic, children, read_json, write_json
+from fscil_ray.files import children, read_json, write_bytes, write_json
 from fscil_ray.locations import Location
 from fscil_ray.reporting.fonts import fonts_for
 from fscil_ray.reporting.report import Report
@@ -23,7 +23,7 @@ def write_report(report: Report, out: Location) -> None:
         earlier = set(read_json(folder / LISTING))
     written = []
     for name, content in _files(report):
-        _write(folder / name, content)
+        write_bytes(folder / name, content)
         written.append(name)
         if name.endswith(".png"):
             pictures[name.removesuffix(".png")] = b64encode(content).decode()
@@ -32,7 +32,7 @@ def write_report(report: Report, out: Location) -> None:
         if file.name in earlier and file.name not in written:
             file.unlink()
     write_json(folder / LISTING, written)
-    _write(out / PAGE, _page(report, pictures).encode(errors="replace"))
+    write_bytes(out / PAGE, _page(report, pictures).encode(errors="replace"))
 
 
 def _files(report: Report) -> Iterator[tuple[str, bytes]]:
@@ -51,12 +51,12 @@ def _files(report: Report) -> Iterator[tuple[str, bytes]]:
         yield f"{name}.md", as_markdown(table).encode()
         yield f"{name}.csv", as_csv(table).encode(CSV_ENCODING)
     if latex:
-        yield "all-tables.tex", _latex_document(latex).encode()
+        yield "all-tables.tex", latex_document(latex).encode()
     for name, text in report.parts(str).items():
         yield f"{name}.txt", f"{text}\n".encode(errors="replace")
 
 
-def _latex_document(tables: dict[str, str]) -> str:
+def latex_document(tables: dict[str, str]) -> str:
     """pdflatex sets Western and Central European names. Others need a font of the system's."""
     signs = set("".join(tables.values()))
     fonts = [r"\usepackage{iftex}", r"\ifPDFTeX\usepackage[T1]{fontenc}\usepackage{lmodern}\fi"]
@@ -86,8 +86,3 @@ def _page(report: Report, pictures: dict[str, str]) -> str:
     )
     templates.tests |= {"table": lambda part: isinstance(part, Table), "bold": is_bold}
     return templates.get_template("page.html").render(report=report, pictures=pictures)
-
-
-def _write(path: Location, content: bytes) -> None:
-    with atomic(path) as draft:
-        draft.write_bytes(content)

@@ -4,9 +4,13 @@ import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import islice
 from typing import Any
 
 from fscil_ray.config.sources import Settings
+from fscil_ray.errors import UserError
+
+MOST_CHECKED = 100_000
 
 Values = dict[str, Any]  # by dimension, for those that apply: a setting's value or a tied option
 
@@ -91,13 +95,13 @@ class Dimensions:
     def grid(self) -> Iterator[Values]:
         return self.combinations(lambda dimension: dimension.listed or ())
 
-    def corners(self, keys: Sequence[str]) -> Iterator[Values]:
+    def corners(self, keys: Sequence[str]) -> list[Values]:
         """The extremes of the dimensions that set these keys, with the others at their first."""
         varied = {d.name for d in self if set(keys) & set(d.keys)}
         for dimension in reversed(self.ordered):
             if dimension.name in varied:
                 varied |= self._deciders_of(dimension)
-        return self.combinations(lambda d: d.extremes if d.name in varied else d.extremes[:1])
+        return self._varying(varied)
 
     @cached_property
     def size(self) -> float:
@@ -108,8 +112,17 @@ class Dimensions:
             for d in self
             if d.name not in deciders
         }
-        branches = self.combinations(lambda d: d.extremes[: 1 if d.name in free else None])
+        branches = self._varying(deciders)
         return sum(math.prod(free.get(name, 1) for name in values) for values in branches)
+
+    def _varying(self, names: set[str]) -> list[Values]:
+        each = self.combinations(lambda d: d.extremes if d.name in names else d.extremes[:1])
+        if len(found := list(islice(each, MOST_CHECKED + 1))) > MOST_CHECKED:
+            raise UserError(
+                f"{', '.join(sorted(names))} depend on each other, and have more than the limit "
+                f"of {MOST_CHECKED:,} combinations. Give fewer choices, or ranges without steps."
+            )
+        return found
 
     def _deciders_of(self, dimension: Dimension) -> set[str]:
         return {other.name for other in self if dimension.when.keys() & {other.name, *other.keys}}

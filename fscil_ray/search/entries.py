@@ -18,6 +18,7 @@ from fscil_ray.methods.registry import METHODS, checked_config, setting_keys
 from fscil_ray.outputs.ledger import LEADING, TRAILING
 from fscil_ray.search.dimensions import Dimension, Dimensions, Range
 
+MOST_CHOICES = 1000
 SWEPT_METHOD = "fgde"  # where a space names none
 METHOD = "method.name"
 LEAKS = "one trial's test images would be another's validation images"
@@ -36,7 +37,7 @@ NOT_SEARCHABLE = {
 
 
 class _Choices(Section):
-    choices: Annotated[list[Any], Field(min_length=1)]
+    choices: Annotated[list[Any], Field(min_length=1, max_length=MOST_CHOICES)]
     when: dict[str, Any] = Field(default_factory=dict)
 
 
@@ -44,7 +45,7 @@ class _Range(Section):
     low: Real
     high: Real
     log: bool = False
-    steps: Annotated[Whole, Field(ge=2, le=1000)] | None = None
+    steps: Annotated[Whole, Field(ge=2, le=MOST_CHOICES)] | None = None
     when: dict[str, Any] = Field(default_factory=dict)
 
 
@@ -79,6 +80,8 @@ def tied_group(name: str, entry: Any, fixed: Settings, pinned: Settings, folder:
             f"tied.{name}: give a list of options, each a group of settings, such as "
             "[{protocol.base_classes: 12, protocol.ways: 4}, {protocol.base_classes: 16}]."
         )
+    if len(given) > MOST_CHOICES:
+        raise UserError(f"tied.{name} has {len(given):,} options. The limit is {MOST_CHOICES:,}.")
     options: dict[str, Settings] = {}
     for number, option in enumerate(given):
         settings = {k: v for k, v in _checked(option, fixed, folder).items() if k not in pinned}

@@ -11,6 +11,7 @@ from pydantic import AfterValidator, BeforeValidator, Field
 from fscil_ray.config.schema import Count, Fraction, Seconds, Section, Whole, validate
 from fscil_ray.config.sources import Settings, flatten, read_yaml, settings_from
 from fscil_ray.errors import UserError
+from fscil_ray.messages import did_you_mean
 from fscil_ray.methods.registry import checked_config
 from fscil_ray.outputs.trial import COSTS
 from fscil_ray.search.dimensions import Dimensions
@@ -79,6 +80,24 @@ class SearchSpace:
     @property
     def is_timed(self) -> bool:
         return bool(set(self.objectives) & set(COSTS))
+
+
+def shipped_spaces() -> dict[str, Path]:
+    """A wheel has them inside the package, and a checkout beside it."""
+    folders = (parent / "search_spaces" for parent in Path(__file__).parents[1:3])
+    return {file.stem: file for folder in folders for file in sorted(folder.glob("*.yaml"))}
+
+
+def find_space(given: Path) -> Path:
+    """A user's file, or else the shipped space of that name."""
+    if given.is_file() or given.suffix or given.parent != Path():
+        return given
+    if (name := given.name) not in (shipped := shipped_spaces()):
+        raise UserError(
+            f"Cannot read {given}: it is neither a file nor a shipped space."
+            f"{did_you_mean(name, shipped)} Those are: {', '.join(shipped)}."
+        )
+    return shipped[name]
 
 
 def read_space(

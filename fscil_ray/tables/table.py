@@ -9,6 +9,8 @@ from rich import box
 from rich.console import Group
 from rich.text import Text
 
+from fscil_ray.messages import printable
+
 
 @dataclass(frozen=True)
 class Measure:
@@ -48,7 +50,7 @@ class Table:
             is_left = self.holds_words(column)
             built.add_column(Text(header), justify="left" if is_left else "right", overflow="fold")
         for row in self.rows:
-            built.add_row(*(Text(str(cell), "bold" * is_bold(cell)) for cell in row))
+            built.add_row(*(Text(printable(str(cell)), "bold" * is_bold(cell)) for cell in row))
         return Group(built, *[Text(self.note + "\n")] * bool(self.note))
 
 

@@ -6,7 +6,7 @@ from fscil_ray.cache.folder import Cache
 from fscil_ray.console.live import stderr_console
 from fscil_ray.console.printing import show
 from fscil_ray.data.generated import GENERATOR_VERSION, generate_microorganisms
-from fscil_ray.distributed.machine import granted_cpus
+from fscil_ray.distributed.grants import granted_cpus
 from fscil_ray.distributed.runtime import ray_runtime
 from fscil_ray.tables.run import run_tables
 from fscil_ray.tables.sweep import sweep_tables

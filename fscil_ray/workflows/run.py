@@ -88,7 +88,7 @@ def run(
             placement = min(placements, key=cluster.capacity.groups)
             log.info(f"Running with {placement.describe()}.")
             facts = {
-                "methods": {job.method.name: _method_facts(job) for job in jobs},
+                "methods": {job.method.name: method_facts(job) for job in jobs},
                 "notes": [*planner.catalog.notes, *division.notes],
             }
             with workspace.writing_to(folder, placement, **facts):
@@ -98,7 +98,7 @@ def run(
     return open_run(folder.path)
 
 
-def _method_facts(job: Job) -> dict[str, Any]:
+def method_facts(job: Job) -> dict[str, Any]:
     return {
         "title": job.title,
         "backbone": job.backbone.name,

@@ -32,7 +32,7 @@ from fscil_ray.search.forecast import forecast
 from fscil_ray.search.progression import Progression, searched_seconds
 from fscil_ray.search.schedule import Schedule
 from fscil_ray.search.scores import means_and_spreads
-from fscil_ray.search.space import MOST_TRIALS, SearchSpace, read_space
+from fscil_ray.search.space import MOST_TRIALS, SearchSpace, find_space, read_space
 from fscil_ray.search.trials import TrialPlanner
 from fscil_ray.tables.run import BREAKS_EMDS7
 from fscil_ray.tables.sweep import describe_trial
@@ -56,8 +56,9 @@ def sweep(
     wait: float | str | None = None,
     quiet: bool = False,
 ) -> Sweep:
-    """Searches `space`, a YAML file or its content, and writes the trials and winner to `out`.
+    """Searches `space` and writes the trials and winner to `out`.
 
+    `space` is a YAML file, its content, or the name of a shipped one.
     Calling it again resumes the sweep, and a larger `trials` or `time_budget` extends it. Raises
     UserError for bad input, before any training, and JobError if no trial finished.
     """
@@ -112,7 +113,7 @@ def _read(
     trials: int | None,
     time_budget: float | str | None,
 ) -> SearchSpace:
-    source = space if isinstance(space, Mapping) else Path(space).expanduser()
+    source = space if isinstance(space, Mapping) else find_space(Path(space).expanduser())
     return read_space(source, settings_from(settings or {}), trials=trials, time_budget=time_budget)
 
 

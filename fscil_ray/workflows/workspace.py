@@ -18,7 +18,7 @@ from fscil_ray.console.live import live_view
 from fscil_ray.console.log import logging_to
 from fscil_ray.data.catalog import read_catalog
 from fscil_ray.distributed.cluster import Cluster, open_cluster
-from fscil_ray.distributed.machine import granted_cpus
+from fscil_ray.distributed.grants import granted_cpus
 from fscil_ray.errors import UserError, disk_full, is_disk_full
 from fscil_ray.experiment.acceleration import COMPILED_KEY
 from fscil_ray.experiment.placement import Placement

@@ -86,6 +86,17 @@ def test_a_saved_model_gives_the_runs_predictions_and_can_be_taught(
     }
 
 
+def test_a_report_plots_every_methods_embedding_and_trains_nothing(finished, cache, monkeypatch):
+    report = fscil_ray.Report(finished.folder, methods=list(BUILT_IN))
+    untrained = [name for name in BUILT_IN if not METHODS[name].recipe]
+    assert len(report.figure("embedding").axes) == len(untrained)
+    assert "savc in the embedding" in report.missing[0] and not cache.names("models")
+
+    monkeypatch.setenv("FSCIL_CACHE", str(finished.folder.parent / "cache"))
+    assert len(report.figure("embedding").axes) == len(BUILT_IN)
+    assert len(report.figure("losses").axes) == len(BUILT_IN) - len(untrained)
+
+
 def test_a_sweep_takes_every_method(images, tmp_path):
     config = BRIEF | {"protocol.classes": 6, "draws": 1}
     content = space({"method.name": list(BUILT_IN)}, config=config, sampler="grid", tested=1)

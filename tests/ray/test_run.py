@@ -14,7 +14,7 @@ from sklearn.metrics import accuracy_score, balanced_accuracy_score
 import fscil_ray
 from fscil_ray.console.printing import show
 from fscil_ray.distributed.cluster import open_cluster
-from fscil_ray.distributed.machine import granted_cpus
+from fscil_ray.distributed.grants import granted_cpus
 from fscil_ray.experiment.base_model import train_base_model, training_history
 from fscil_ray.experiment.embeddings import embed
 from fscil_ray.experiment.sessions import run_sessions

@@ -35,14 +35,14 @@ FURTHER = {
     "fgde": {"backbone": ["test_resnet", "resnet20"]},
     "fgde_reduced": {"backbone": ["test_resnet", "resnet20"], "protocol.classes": 21},
     "frequency_bands": TWO_BASE_CLASSES,
-    "smoke": {"backbone": ["test_resnet", "resnet20"], "protocol.classes": 8},
 }
-PLANNED_WITH_EVERY_METHOD = {file.stem for file in SPACES.glob("*_benchmark*.yaml")}
+# In test_docs.py and test_every_method.py.
+TESTED_ELSEWHERE = {"smoke", *(file.stem for file in SPACES.glob("*_benchmark*.yaml"))}
 
 
 @pytest.mark.parametrize(
     "name",
-    sorted({file.stem for file in SPACES.glob("*.yaml")} - PLANNED_WITH_EVERY_METHOD),
+    sorted({file.stem for file in SPACES.glob("*.yaml")} - TESTED_ELSEWHERE),
 )
 def test_a_shipped_space_gives_its_table(name, noise, tmp_path, capsys):
     whole = read_space(file := SPACES / f"{name}.yaml", {})

@@ -77,7 +77,8 @@ def test_downloaded_weights_are_used_without_the_hub(cache, tmp_path, monkeypatc
     save_file(weights, repository / f"snapshots/{revision}/model.safetensors")
     monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", str(tmp_path))
     monkeypatch.setattr(
-        "fscil_ray.backbones.resolve.hf_hub_download", lambda *_, **__: pytest.fail("asked the hub")
+        "fscil_ray.backbones.downloads.hf_hub_download",
+        lambda *_, **__: pytest.fail("asked the hub"),
     )
     network = built(resolve_backbone("test_resnet", None, 32, cache), cache).network
     assert network.conv1[0].weight.equal(weights["conv1.0.weight"])

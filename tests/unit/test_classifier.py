@@ -19,7 +19,7 @@ import fscil_ray
 from fscil_ray import Classifier, UserError
 from fscil_ray.classifier.calibration import FITTED, Calibration, Evidence
 from fscil_ray.classifier.folds import folds
-from fscil_ray.cli.commands import app
+from fscil_ray.cli import app
 from fscil_ray.data.catalog import Sample
 from fscil_ray.data.images import read_square
 from fscil_ray.data.split import LabelledImages

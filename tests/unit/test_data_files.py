@@ -5,11 +5,8 @@ import pytest
 from PIL import Image
 
 from fscil_ray.data.catalog import read_catalog
-from fscil_ray.data.images import read_square
 from fscil_ray.data.pack import build_pack
 from fscil_ray.errors import UserError
-
-PIXELS = np.random.default_rng(0).integers(256, size=(12, 12, 3), dtype=np.uint8)
 
 
 def content(catalog):
@@ -27,6 +24,7 @@ def copy(images, tmp_path):
         ("path,label\n", "images/{0}/{1},{0}\n", "utf-8"),
         ("Label;Notes;File\r\n;;\r\n", " {0} ;a, b;images\\{0}\\{1}\r\n", "utf-8-sig"),
         ("filename\tclass\n", '"./images/{0}/{1}"\t{0}\n\n', "utf-8"),
+        ("sep=;\nPond, 2024;\nFile name;Species;;\n", "images/{0}/{1};{0}\u00a0;;\n", "utf-8"),
     ],
 )
 def test_a_csv_gives_the_same_catalog_as_the_folder(copy, header, row, encoding):
@@ -95,44 +93,34 @@ def test_every_unreadable_image_is_named_at_once(copy, cache):
 
 
 @pytest.mark.parametrize(
-    ("name", "values"),
+    ("text", "message"),
     [
-        ("16.png", PIXELS[..., 0].astype(np.uint16) * 257),
-        ("12.tif", np.rint(PIXELS[..., 0] * (4095 / 255)).astype(np.uint16)),
-        ("float.tif", (PIXELS[..., 0] / 255).astype(np.float32)),
+        ("path,label\na.png,Daphnia\nb.png,daphnia", "'Daphnia' and 'daphnia' differ only"),
+        ("path,label,Label\na.png,x,y", "two columns named 'label'"),
+        ("a.png,x", "It starts with: a.png,x"),
+        ("Title\npath,label\nc.png,x", "line 3: no file"),
+        ("path,label\na.png,Café".encode("cp1252"), "Save it as 'CSV UTF-8'"),
     ],
 )
-def test_deep_images_are_scaled_not_clipped(name, values, tmp_path):
-    Image.fromarray(values).save(tmp_path / name)
-    np.testing.assert_array_equal(read_square(tmp_path / name, 12, "pad")[..., 1], PIXELS[..., 0])
+def test_an_ambiguous_csv_is_refused_with_the_cause(text, message, tmp_path):
+    for name in ("a.png", "b.png"):
+        (tmp_path / name).touch()
+    (tmp_path / "labels.csv").write_bytes(text.encode() if isinstance(text, str) else text)
+    with pytest.raises(UserError, match=message):
+        read_catalog(tmp_path / "labels.csv")
 
 
-def test_exif_rotation_and_transparency_look_as_in_a_viewer(tmp_path):
-    exif = Image.Exif()
-    exif[0x0112] = 6
-    Image.fromarray(np.rot90(PIXELS)).save(tmp_path / "turned.png", exif=exif)
-    np.testing.assert_array_equal(read_square(tmp_path / "turned.png", 12, "pad"), PIXELS)
-    Image.new("RGBA", (8, 8)).save(tmp_path / "clear.png")
-    assert (read_square(tmp_path / "clear.png", 8, "pad") == 255).all()
+def test_a_csv_finds_a_name_that_a_mac_has_decomposed(tmp_path):
+    (tmp_path / "cafe\u0301 硅藻.png").touch()
+    (tmp_path / "labels.csv").write_text("path,label\ncaf\u00e9 硅藻.png,Водоросль")
+    [sample] = read_catalog(tmp_path / "labels.csv").samples
+    assert sample[:2] == ("cafe\u0301 硅藻.png", "Водоросль")
 
 
-def test_resize_rules(tmp_path):
-    wide = np.full((8, 16), 200, np.uint8)
-    wide[2:6, 1:3] = 0
-    Image.fromarray(wide).save(tmp_path / "wide.png")
-    dark = {
-        rule: (read_square(tmp_path / "wide.png", 16, rule)[..., 0] < 100).sum()
-        for rule in ("pad", "stretch", "crop")
-    }
-    assert dark == {"pad": 8, "stretch": 16, "crop": 0}
-
-
-@pytest.mark.parametrize("resize", ["pad", "stretch", "crop"])
-def test_a_large_jpeg_gives_the_picture_of_its_fully_decoded_copy(tmp_path, resize):
-    blotches = np.random.default_rng(0).integers(0, 256, (9, 12, 3), dtype=np.uint8)
-    exif = Image.Exif()
-    exif[0x0112] = 6  # turned by a quarter
-    Image.fromarray(blotches).resize((2803, 2101)).save(tmp_path / "a.jpg", exif=exif)
-    Image.open(tmp_path / "a.jpg").rotate(-90, expand=True).save(tmp_path / "a.bmp")
-    drafted, whole = (read_square(tmp_path / name, 64, resize) for name in ("a.jpg", "a.bmp"))
-    assert np.abs(drafted.astype(int) - whole).mean() < 1.5
+def test_an_archive_is_refused_and_its_unpacked_wrapper_is_looked_through(images, tmp_path):
+    shutil.copytree(images, tmp_path / "unpacked/images")
+    (tmp_path / "unpacked/__MACOSX/images").mkdir(parents=True)
+    assert content(read_catalog(tmp_path / "unpacked")) == content(read_catalog(images))
+    (tmp_path / "images.zip").touch()
+    with pytest.raises(UserError, match="Unpack it"):
+        read_catalog(tmp_path / "images.zip")

@@ -6,7 +6,7 @@ import pytest
 from typer.testing import CliRunner
 
 import fscil_ray
-from fscil_ray.cli.commands import app
+from fscil_ray.cli import app
 from fscil_ray.cli.plugins import load_plugin
 from fscil_ray.methods import registry
 from fscil_ray.tables.methods import method_rows

@@ -1,13 +1,18 @@
 """Figures made of the data set's own images."""
 
 import textwrap
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 
 import numpy as np
 from matplotlib import colormaps
 from matplotlib.axes import Axes
+from PIL import Image
 from pyarrow import compute
 
+from fscil_ray.config.schema import Resize
+from fscil_ray.data.catalog import Catalog
+from fscil_ray.data.images import read_square
 from fscil_ray.outputs.tables import read_table
 from fscil_ray.reporting.comparison import Comparison, Entry
 from fscil_ray.reporting.figures import style
@@ -16,6 +21,7 @@ from fscil_ray.reporting.figures.style import ReportFigure
 from fscil_ray.reporting.images import RunImages
 
 PAIRS, EXAMPLES = 6, 4
+SHEET_CLASSES, SHEET_IMAGES = 200, 6
 CUTOFFS = (0.05, 0.125, 0.25, 0.5)
 TILE_PIXELS, GAP_PIXELS, TILE_INCHES = 144, 4, 0.95
 
@@ -55,7 +61,7 @@ def gallery(comparison: Comparison, entry: Entry, images: RunImages) -> ReportFi
         )
         for axes, paths, title in zip((left, right), (mistaken, typical), titles, strict=True):
             tiles = [images.read(path, TILE_PIXELS) for path in paths]
-            _strip(axes, tiles + [np.full_like(tiles[0], 255)] * (EXAMPLES - len(tiles)), title)
+            _strip(axes, _filled(tiles, EXAMPLES), title)
     return figure
 
 
@@ -102,6 +108,27 @@ def activation_maps(
         tiles = [picture, *(0.55 * heat + 0.45 * grey for heat in heats)]
         _strip(axes, tiles, _class_title(comparison, number), captions)
     return figure
+
+
+def contact_sheet(catalog: Catalog, size: int, resize: Resize) -> ReportFigure:
+    members = defaultdict(list)
+    for sample in catalog.samples:
+        members[sample.label].append(sample)
+    shown = catalog.labels[:SHEET_CLASSES]
+    figure, panels = style.panels(len(shown), SHEET_IMAGES * 0.8, 1.08, min(3, len(shown) // 8 + 1))
+    for axes, label in zip(panels, shown, strict=True):
+        spaced = members[label][:: max(1, len(members[label]) // SHEET_IMAGES)][:SHEET_IMAGES]
+        seen = (Image.fromarray(read_square(catalog.source(s), size, resize)) for s in spaced)
+        tiles = [np.asarray(picture.resize([min(size, TILE_PIXELS)] * 2)) for picture in seen]
+        title = f"{style.shortened(label)} ({len(members[label])})"
+        _strip(axes, _filled(tiles, SHEET_IMAGES), title)
+    some = f"the first {len(shown)} of " * (len(shown) < len(members))
+    figure.suptitle(f"{some}{len(members)} classes: {resize} to {size} pixels")
+    return figure
+
+
+def _filled(tiles: list[np.ndarray], count: int) -> list[np.ndarray]:
+    return tiles + [np.full_like(tiles[0], 255)] * (count - len(tiles))
 
 
 def _class_title(comparison: Comparison, number: int) -> str:

@@ -1,4 +1,4 @@
-"""The commands. Each imports what it needs itself, so that `--help` and `best` start at once."""
+"""The commands that run experiments, and read their results."""
 
 import json
 import sys
@@ -9,7 +9,6 @@ from typing import Annotated, Any
 from typer import Argument, Option, Typer
 
 import fscil_ray
-from fscil_ray.cli import classifier
 from fscil_ray.cli.options import (
     DATA_HELP,
     OUT_HELP,
@@ -21,30 +20,11 @@ from fscil_ray.cli.options import (
     Preset,
     Wait,
 )
-from fscil_ray.cli.plugins import load_plugin
 
-app = Typer(
-    help="Few-shot class-incremental learning experiments on Ray. Start with: fscil demo",
-    no_args_is_help=True,
-    add_completion=False,
-    pretty_exceptions_enable=False,
-    rich_markup_mode=None,
-)
-app.add_typer(classifier.commands)
+commands = Typer()
 
 
-@app.callback()
-def options(
-    plugin: Annotated[
-        list[Path] | None,
-        Option(metavar="FILE.py", envvar="FSCIL_PLUGINS", help="Load your own methods from here."),
-    ] = None,
-) -> None:
-    for file in plugin or []:
-        load_plugin(file)
-
-
-@app.command(epilog="Example: fscil demo --out runs/demo")
+@commands.command(epilog="Example: fscil demo --out runs/demo")
 def demo(
     out: Annotated[Path | None, Option(metavar="DIR", help="Keep the results here.")] = None,
 ) -> None:
@@ -55,7 +35,7 @@ def demo(
         run_demo(out or Path(temporary))
 
 
-@app.command(epilog="Example: fscil run images --out runs/a --protocol emds7 --method fgde")
+@commands.command(epilog="Example: fscil run images --out runs/a --protocol emds7 --method fgde")
 def run(
     data: Annotated[Path, Argument(help=DATA_HELP)],
     out: Annotated[str, Option(metavar="DIR", help=OUT_HELP)],
@@ -108,9 +88,9 @@ def run(
     show(run_tables(result))
 
 
-@app.command(epilog="Example: fscil sweep search_spaces/smoke.yaml --data images --out runs/s")
+@commands.command(epilog="Example: fscil sweep smoke --data images --out runs/s")
 def sweep(
-    space: Annotated[Path, Argument(help="The search space, as YAML.")],
+    space: Annotated[Path, Argument(help="A YAML file, or a shipped space's name, such as smoke.")],
     data: Annotated[Path, Option(help=DATA_HELP)],
     out: Annotated[str | None, Option(metavar="DIR", help=OUT_HELP)] = None,
     trials: Annotated[int | None, Option(metavar="N", help="Default: the file's count.")] = None,
@@ -141,7 +121,7 @@ def sweep(
         show([*sweep_tables(result), *retrain_hint(result)])
 
 
-@app.command(epilog="Example: fscil best runs/s --save winner.yaml")
+@commands.command(epilog="Example: fscil best runs/s --save winner.yaml")
 def best(
     folder: Annotated[str, Argument(metavar="DIR", help="A sweep's --out.")],
     as_json: AsJson = False,
@@ -166,7 +146,7 @@ def best(
         show([*sweep_tables(result, top), *retrain_hint(result, save)])
 
 
-@app.command(epilog="Example: fscil report runs/a runs/b --method fgde --method savc")
+@commands.command(epilog="Example: fscil report runs/a runs/b --method fgde --method savc")
 def report(
     folders: Annotated[list[str], Argument(metavar="DIR...", help="Runs' or sweeps' --out.")],
     out: Annotated[
@@ -194,7 +174,7 @@ def report(
     show([f"Wrote {place / PAGE}, and its figures and tables in {place / FOLDER}."])
 
 
-@app.command(epilog="Example: fscil methods --json")
+@commands.command(epilog="Example: fscil methods --json")
 def methods(as_json: AsJson = False) -> None:
     """List the methods, with their sources and what they store."""
     from fscil_ray.console.printing import show
@@ -204,22 +184,3 @@ def methods(as_json: AsJson = False) -> None:
         print(json.dumps(method_facts(), indent=2))
     else:
         show(method_table())
-
-
-@app.command(epilog="Example: fscil cache --clear")
-def cache(
-    clear: Annotated[
-        bool, Option("--clear", help="Delete all that no running command needs.")
-    ] = False,
-    as_json: AsJson = False,
-) -> None:
-    """Show the cache of decoded images, models and embeddings, or clear it."""
-    from fscil_ray.cache.upkeep import survey
-    from fscil_ray.console.printing import show
-    from fscil_ray.tables.cache import cache_tables
-
-    usage = survey(clear)
-    if as_json:
-        print(json.dumps(usage, indent=2))
-    else:
-        show(cache_tables(usage))

@@ -1,0 +1,70 @@
+"""The commands that look after the data and the cache."""
+
+import json
+from dataclasses import asdict
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option, Typer
+
+import fscil_ray
+from fscil_ray.cli.options import DATA_HELP, AsJson
+from fscil_ray.messages import counted
+
+commands = Typer()
+
+
+@commands.command(epilog="Example: fscil check photos --sheet sheet.png")
+def check(
+    data: Annotated[Path, Argument(help=DATA_HELP)],
+    as_json: AsJson = False,
+    sheet: Annotated[
+        Path | None, Option(metavar="FILE.png", help="Draw what a model sees of each class.")
+    ] = None,
+    image_size: Annotated[int, Option(metavar="N", help="For the sheet.")] = 224,
+    resize: Annotated[
+        str, Option(metavar="RULE", help="For the sheet: pad, stretch or crop.")
+    ] = "pad",
+) -> None:
+    """Read every image, and say what is there, what is wrong and which protocols fit."""
+    from fscil_ray.console.printing import show
+    from fscil_ray.tables.survey import survey_tables
+
+    found = fscil_ray.check(data, sheet=sheet, image_size=image_size, resize=resize)
+    if as_json:
+        print(json.dumps(asdict(found), indent=2))
+    else:
+        show(survey_tables(found))
+    if found.unreadable:
+        files = counted(len(found.unreadable), "file")
+        raise fscil_ray.UserError(f"{files} cannot be read. Repair them or move them out.")
+
+
+@commands.command(epilog="Example: fscil fetch resnet18 resnet50")
+def fetch(
+    backbones: Annotated[
+        list[str] | None, Argument(metavar="[BACKBONE]...", help="Default: DINOv2-S and resnet18.")
+    ] = None,
+) -> None:
+    """Download pretrained weights now, for use without a network."""
+    for file in fscil_ray.fetch(*backbones or ()):
+        print(file)
+
+
+@commands.command(epilog="Example: fscil cache --clear")
+def cache(
+    clear: Annotated[
+        bool, Option("--clear", help="Delete all that no running command needs.")
+    ] = False,
+    as_json: AsJson = False,
+) -> None:
+    """Show the cache of decoded images, models and embeddings, or clear it."""
+    from fscil_ray.cache.upkeep import survey
+    from fscil_ray.console.printing import show
+    from fscil_ray.tables.cache import cache_tables
+
+    usage = survey(clear)
+    if as_json:
+        print(json.dumps(usage, indent=2))
+    else:
+        show(cache_tables(usage))

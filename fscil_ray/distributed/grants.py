@@ -1,0 +1,24 @@
+"""The cores and memory that a command may use: in a container or a SLURM job, not all there are."""
+
+import os
+
+from ray._common.utils import get_system_memory
+from ray._private.utils import get_num_cpus, get_used_memory
+
+
+def granted_cpus() -> int:
+    """Ray knows a container's quota, but not the cores that SLURM or taskset allow."""
+    limits = [max(1, get_num_cpus()), _slurm("CPUS_PER_TASK") or _slurm("CPUS_ON_NODE")]
+    if hasattr(os, "sched_getaffinity"):
+        limits.append(len(os.sched_getaffinity(0)))
+    return min(limit for limit in limits if limit)
+
+
+def granted_bytes() -> int:
+    megabytes = _slurm("MEM_PER_NODE") or _slurm("MEM_PER_CPU") * granted_cpus()
+    free = get_system_memory() - get_used_memory()
+    return min(free, megabytes * 2**20 or free)
+
+
+def _slurm(name: str) -> int:
+    return int(os.environ.get(f"SLURM_{name}") or 0)

@@ -1,0 +1,119 @@
+"""The docs' commands and Python examples, as they are written, on tiny images and networks."""
+
+import re
+import shlex
+import shutil
+from contextlib import chdir
+from pathlib import Path
+
+import pytest
+import typer
+from typer.testing import CliRunner
+
+import fscil_ray
+from fscil_ray.cli import app
+from fscil_ray.config.sources import merged_settings, parse_assignments
+from fscil_ray.methods.registry import METHODS, checked_config
+from fscil_ray.search.space import find_space, read_space
+
+ROOT = Path(__file__).parents[2]
+# In this order, as later pages use what earlier ones have made.
+PAGES = ["README.md", *(f"docs/{n}.md" for n in ("guide", "classifier", "sweeps", "settings"))]
+PAGES += ["docs/extending.md", "docs/reports.md"]
+ONLY_CHECKED = {str(page.relative_to(ROOT)) for page in ROOT.glob("docs/*.md")} - set(PAGES)
+NEEDS_MORE = {"--address", "fetch", "demo"}  # a cluster or a network; each has a test of its own
+NETWORK = {"backbone": "resnet20", "pretrained": False, "image_size": 16, "device": "cpu"}
+TRAINING = {"train.epochs": 1, "train.lr": 1e-3, "method.local_crops": 1, "draws": 2}
+PROTOCOL = {"protocol.classes": 8, "protocol.base_classes": 4, "protocol.base_samples": 4}
+
+
+def examples(page):
+    """Each command as a list of words, and each block of Python as its text."""
+    text = (ROOT / page).read_text().replace("\\\n", " ")
+    pattern = r"^```python\n(import fscil_ray\n.*?)^```|^(fscil [^\n]*)|\| `(fscil [^`]*)` \|$"
+    for code, line, cell in re.findall(pattern, text, re.MULTILINE | re.DOTALL):
+        yield code or shlex.split(line or cell, comments=True)[1:]
+
+
+@pytest.fixture(scope="module")
+def desk(images, tmp_path_factory, ray_started):
+    """A folder with what the docs expect, in which the verbs shrink whatever they are given."""
+    folder = tmp_path_factory.mktemp("desk")
+    for name in ("images", "DATA", "docs", "search_spaces"):
+        (folder / name).symlink_to(images if name in ("images", "DATA") else ROOT / name)
+    classes = sorted(images.glob("*/"))
+    for name, source in zip(
+        ["photos/Cyclops", "photos/Daphnia", "more-bosmina"], classes, strict=False
+    ):
+        shutil.copytree(source, folder / name)
+    shutil.copytree(classes[3], folder / "new-photos")
+    for number in (1, 2, 3):
+        shutil.copy(classes[2] / f"00{number}.png", folder / f"b{number}.jpg")
+
+    def shrunk(verb, extra):
+        return lambda *given, settings=None, **options: verb(
+            *given, settings=(settings or {}) | extra, **options
+        )
+
+    small = NETWORK | TRAINING | PROTOCOL
+    searching = small | {"method.crop_size": 8}
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(fscil_ray, "fit", shrunk(fscil_ray.fit, NETWORK))
+        patch.setattr(fscil_ray, "run", shrunk(fscil_ray.run, small))
+        patch.setattr(fscil_ray, "sweep", shrunk(fscil_ray.sweep, searching))
+        patch.setattr(fscil_ray, "plan_sweep", shrunk(fscil_ray.plan_sweep, searching))
+        yield folder
+    METHODS.pop("centre", None)
+
+
+def test_the_examples_run(desk):
+    ran = set()
+    for page in PAGES:
+        shutil.rmtree(desk / "my-model", ignore_errors=True)
+        with chdir(desk):
+            for example in examples(page):
+                if isinstance(example, str):
+                    exec(example, {})
+                elif NEEDS_MORE.isdisjoint(example):
+                    result = CliRunner().invoke(app, example, catch_exceptions=False)
+                    assert result.exit_code == 0 and result.stdout, (example, result.output)
+                    ran.add(example[0])
+    assert ran >= {"check", "run", "sweep", "best", "report", "fit", "add", "predict"}
+    assert (desk / "runs/compare/report/split-1-activation-maps.png").exists()
+
+
+def checked(words):
+    """Its options exist, and so do its settings, files and search space."""
+    command = typer.main.get_command(app).commands[words[0]]
+    given = command.make_context(words[0], list(words[1:])).params
+    settings = parse_assignments(given.get("assignments") or [])
+    if words[0] == "sweep":
+        read_space(find_space(Path(given["space"])), settings)
+    elif words[0] in ("run", "fit"):
+        named = {"method.name": list(given.get("method") or []) or None}
+        checked_config(merged_settings(given["config"], given["preset"], settings, named))
+    return True
+
+
+@pytest.mark.parametrize("page", ["README.md", *sorted(ONLY_CHECKED)])
+def test_commands_that_need_real_data_or_a_cluster_are_valid(page):
+    with chdir(ROOT):
+        commands = [e for e in examples(page) if isinstance(e, list) and "best.yaml" not in str(e)]
+        assert all(map(checked, commands))
+
+
+def test_every_commands_help_has_a_valid_example():
+    for name in typer.main.get_command(app).commands:
+        text = " ".join(CliRunner().invoke(app, [name, "--help"]).stdout.split())
+        words = shlex.split(text.partition("Example: fscil ")[2])
+        assert words[0] == name and checked(words)
+
+
+def test_the_docs_links_lead_somewhere():
+    for page in [ROOT / "README.md", *ROOT.glob("docs/*.md")]:
+        for target, anchor in re.findall(r"\]\(([\w./-]*)#?([\w-]*)\)", page.read_text()):
+            assert (file := page.parent / target if target else page).exists(), (page, target)
+            if anchor:
+                headings = re.findall(r"^#+ (.*)", file.read_text(), re.MULTILINE)
+                slugs = [re.sub(r"[^\w -]", "", h.lower()).replace(" ", "-") for h in headings]
+                assert anchor in slugs, (page, target, anchor)
