@@ -12,7 +12,7 @@ from fscil_ray.backbones.backbone import Backbone, to_unit_range
 from fscil_ray.classifier.folder import Facts
 from fscil_ray.data.images import RESIZE_RULES
 from fscil_ray.errors import JobError, UserError, describe
-from fscil_ray.files import atomic
+from fscil_ray.files import write_bytes
 from fscil_ray.heads.prototypes import PrototypeHead
 from fscil_ray.methods.method import Method
 
@@ -68,7 +68,7 @@ def export_onnx(
         "resize": rule.resize,
         "steps": [
             "Apply the EXIF rotation.",
-            "Lay transparency on white.",
+            "Lay transparency on white, and convert to 8-bit sRGB.",
             RESIZE_RULES[rule.resize],
         ],
     }
@@ -76,5 +76,4 @@ def export_onnx(
     program.model.metadata_props.update({key: json.dumps(value) for key, value in notes.items()})
     for node in program.model.graph.all_nodes():  # their stack traces hold the user's paths
         node.metadata_props.clear()
-    with atomic(file) as draft:
-        draft.write_bytes(program.model_proto.SerializeToString())
+    write_bytes(file, program.model_proto.SerializeToString())

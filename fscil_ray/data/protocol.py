@@ -12,8 +12,8 @@ from fscil_ray.data.balance import balanced, taxa_of
 from fscil_ray.data.catalog import Catalog
 from fscil_ray.data.division import Division, divide, lot, with_fewer_tests
 from fscil_ray.data.entries import class_name
-from fscil_ray.data.fit import Demand, check_fit
 from fscil_ray.data.index_lists import read_index_list
+from fscil_ray.data.supply import Demand, check_fit
 from fscil_ray.errors import UserError
 from fscil_ray.messages import did_you_mean, first_few
 

@@ -12,6 +12,7 @@ from fscil_ray.data.walking import visible
 from fscil_ray.errors import UserError, describe
 
 SIDES: tuple[Side, Side] = ("train", "test")
+DAMAGE = (ValueError, LookupError, TypeError, EOFError, pickle.UnpicklingError)
 PPM_HEADER = b"P6 32 32 255\n"
 
 
@@ -28,13 +29,7 @@ def list_standard_set(folder: Path) -> Listing | None:
             if all((root / m).is_dir() if m == "images" else (root / m).is_file() for m in marks):
                 try:
                     return read(root)
-                except (
-                    ValueError,
-                    LookupError,
-                    TypeError,
-                    EOFError,
-                    pickle.UnpicklingError,
-                ) as error:
+                except DAMAGE as error:
                     problem = f"{root} is laid out as a standard set, but is damaged"
                     raise UserError(f"{problem} ({describe(error)}). Unpack it again.") from error
     return None

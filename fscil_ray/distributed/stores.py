@@ -70,10 +70,8 @@ class Stores:
             computing = [node for node in alive if node["Resources"].get("CPU")] or alive
             held = Counter(store.node for store in self._by_slot.values())
             node = min((node["NodeID"] for node in computing), key=held.__getitem__)
-            name, there = (
-                f"store-{uuid.uuid4().hex}",
-                NodeAffinitySchedulingStrategy(node, soft=True),
-            )
+            name = f"store-{uuid.uuid4().hex}"
+            there = NodeAffinitySchedulingStrategy(node, soft=True)
             actor = cast(Any, StoreActor).options(name=name, scheduling_strategy=there).remote()
             self._by_slot[slot] = Store(name, actor, node)
         return self._by_slot[slot]

@@ -178,10 +178,8 @@ class _Searcher(tune.search.Searcher):
             judge = partial(self.judge, number)
             review = pruning.Review(settings.at, planner.always_new("validation"), judge)
         seed = f".{task.jobs[0].seed}" if len(task.opened.jobs) > 1 else ""
-        link, store = (
-            self.cluster.link.within(f"Trial {number}{seed}"),
-            self.cluster.stores[slot].name,
-        )
+        link = self.cluster.link.within(f"Trial {number}{seed}")
+        store = self.cluster.stores[slot].name
         return _Assignment(
             task.jobs, task.placement, self.on_train, task.claim is not None, link, store, review
         )

@@ -12,7 +12,7 @@ import torch
 from safetensors.torch import load
 from torch import Tensor
 
-from fscil_ray.files import atomic
+from fscil_ray.files import write_bytes
 from fscil_ray.heads.prototypes import PrototypeHead
 from fscil_ray.tensors import tensor_bytes
 
@@ -81,6 +81,5 @@ class PrototypeStore:
         self.predictions()
         own = {f"predicted {n}": torch.tensor(p) for n, p in enumerate(self._predicted)}
         own |= {"seen": torch.tensor(self.seen), "best": torch.tensor(self._best)}
-        with atomic(snapshot) as draft:
-            draft.write_bytes(tensor_bytes(self.head.state | own))
+        write_bytes(snapshot, tensor_bytes(self.head.state | own))
         self._saved_at = time.monotonic()

@@ -107,9 +107,8 @@ def _sessions(
                 embedded = compute_embeddings(job, backbone, seen)
                 answers, pace = head(embedded.values).argmax(1), 1000 * embedded.seconds / len(seen)
             seconds = learned.seconds + time.perf_counter() - started
-            yield (
-                learned := Learned([*learned.predicted, answers], dict(head.state), seconds, pace)
-            )
+            learned = Learned([*learned.predicted, answers], dict(head.state), seconds, pace)
+            yield learned
             advance()
 
 

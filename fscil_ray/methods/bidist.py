@@ -149,10 +149,8 @@ class Bilateral(CosineObjective):
             previous = scale * cosines(self.previous(images[taught]), self.previous_rows)
             kinship = cosines(self.base_rows[labels[taught]], self.base_rows[: self.base])
             distrust = (1 - self.trust(kinship).sigmoid()) * is_new[taught, None]
-            teacher, doubt = (
-                teacher.lerp(previous, distrust),
-                masked_mean(distrust[:, 0], is_new[taught]),
-            )
+            teacher = teacher.lerp(previous, distrust)
+            doubt = masked_mean(distrust[:, 0], is_new[taught])
         student, teacher = (
             (logits / TEMPERATURE).log_softmax(1) for logits in (own[taught], teacher)
         )

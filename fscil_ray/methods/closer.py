@@ -60,10 +60,8 @@ class Gathering(CosineObjective):
     def losses(self, views: Terms, batch: Batch) -> Terms:
         features = batch.gather(self.backbone(views["crops"])).flatten(0, 1)
         labels = batch.gather(batch.labels)[:, None].expand(-1, VIEWS).flatten()
-        nearness, index = (
-            cosines(features, features),
-            torch.arange(len(labels), device=labels.device),
-        )
+        nearness = cosines(features, features)
+        index = torch.arange(len(labels), device=labels.device)
         itself, image = index[:, None] == index, index // VIEWS
         chances = (self.method.scale * nearness).masked_fill(itself, EXCLUDED).log_softmax(1)
         spread = -masked_mean(chances, (image[:, None] == image) & ~itself)

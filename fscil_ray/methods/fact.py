@@ -80,14 +80,12 @@ class Reserving(Objective):
             return torch.cat([maps, maps.lerp(maps.roll(1, 0), share.to(maps.dtype))])
 
         features = self.backbone.edited(views["plain"], with_mixtures)
-        logits, mixed = (self.method.scale * cosines(features, self.backbone.extra.reserved)).chunk(
-            2
-        )
+        both = self.method.scale * cosines(features, self.backbone.extra.reserved)
+        logits, mixed = both.chunk(2)
         runner_up = real + logits[:, real:].masked_fill(~self.allowed[labels], EXCLUDED).argmax(1)
         virtual, nearest = real + mixed[:, real:].argmax(1), mixed[:, :real].argmax(1)
-        of_mixtures = cross_entropy(mixed, virtual, reduction="none") + _second(
-            mixed, virtual, nearest
-        )
+        of_virtual = cross_entropy(mixed, virtual, reduction="none")
+        of_mixtures = of_virtual + _second(mixed, virtual, nearest)
         return with_losses(
             classification(logits[:, :real], labels),
             reserve=(weight, _second(logits, labels, runner_up).mean()),

@@ -170,8 +170,5 @@ class MetaLearning(Cropping):
 
 
 def _labels_of(by_class: Tensor) -> Tensor:
-    return (
-        torch.arange(len(by_class), device=by_class.device)[:, None]
-        .expand(by_class.shape[:2])
-        .flatten()
-    )
+    classes, images = by_class.shape[:2]
+    return torch.arange(classes * images, device=by_class.device) // images

@@ -32,13 +32,9 @@ class Pfr(Cosine):
     def adapted(self, circumstances: Circumstances) -> Self:
         classes = circumstances.base_classes
         sets = min(self.sets or MOST_SETS, classes)
-        update = {
-            "sets": sets,
-            "set_classes": min(self.set_classes or circumstances.ways, classes // sets),
-        }
-        return self.filled(band_share=0.03 if circumstances.pretrained else 0.3).model_copy(
-            update=update
-        )
+        set_classes = min(self.set_classes or circumstances.ways, classes // sets)
+        method = self.filled(band_share=0.03 if circumstances.pretrained else 0.3)
+        return method.model_copy(update={"sets": sets, "set_classes": set_classes})
 
     def stages(self, recipe: Recipe) -> list[Stage]:
         assert self.sets and self.set_classes

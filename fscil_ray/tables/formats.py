@@ -89,7 +89,7 @@ def _latex_cell(cell: object) -> str:
 
 def _latex_text(text: object) -> str:
     """Two hyphens, commas or apostrophes would otherwise join into one sign."""
-    return re.sub(r"([-,'])(?=\1)", r"\1{}", _one_line(text).translate(LATEX_SIGNS))
+    return re.sub(r"([-,'])(?=\1)", r"\1\\kern0pt ", _one_line(text).translate(LATEX_SIGNS))
 
 
 def _one_line(text: object) -> str:

@@ -3,13 +3,12 @@
 import logging
 from collections.abc import Mapping
 from contextlib import nullcontext
-from dataclasses import asdict, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from fscil_ray.cache.claims import Claims
-from fscil_ray.config.schema import SPEED_ONLY
-from fscil_ray.config.sources import flatten, settings_from
+from fscil_ray.config.sources import settings_from
 from fscil_ray.distributed.cluster import Cluster
 from fscil_ray.distributed.machine import this_machine
 from fscil_ray.distributed.pipeline import run_jobs
@@ -27,9 +26,9 @@ from fscil_ray.outputs.forecast import Forecast
 from fscil_ray.outputs.ledger import TRIALS
 from fscil_ray.outputs.sweep_folder import Sweep, open_sweep
 from fscil_ray.outputs.trial import Trial
-from fscil_ray.search.dimensions import Dimension, Range
 from fscil_ray.search.forecast import forecast
-from fscil_ray.search.progression import Progression, searched_seconds
+from fscil_ray.search.progression import Progression
+from fscil_ray.search.resuming import has_ended, method_names, sweep_identity, total_trials
 from fscil_ray.search.schedule import Schedule
 from fscil_ray.search.scores import means_and_spreads
 from fscil_ray.search.space import MOST_TRIALS, SearchSpace, find_space, read_space
@@ -65,10 +64,10 @@ def sweep(
     parsed, place = _read(space, settings, trials, time_budget), locate(out)
     with open_workspace(data, place, address, wait, quiet) as workspace:
         planner = TrialPlanner(parsed, workspace.planner)
-        folder = OutFolder(place, "sweep", _identity(planner))
+        folder = OutFolder(place, "sweep", sweep_identity(planner))
         earlier = open_sweep(place) if folder.existing() else None
-        total = _total(parsed, earlier)
-        if earlier and _has_ended(earlier, parsed, total):
+        total = total_trials(parsed, earlier)
+        if earlier and has_ended(earlier, parsed, total):
             log.info(f"{place} already holds this sweep.")
             return earlier
         _announce(planner, total)
@@ -99,12 +98,12 @@ def plan_sweep(
     parsed, place = _read(space, settings, trials, time_budget), locate(out) if out else None
     with open_workspace(data, place, address, None, quiet) as workspace:
         planner = TrialPlanner(parsed, workspace.planner)
-        resumed = place and OutFolder(place, "sweep", _identity(planner)).existing()
+        resumed = place and OutFolder(place, "sweep", sweep_identity(planner)).existing()
         earlier = open_sweep(place) if place and resumed else None
         with workspace.cluster() if address else nullcontext() as cluster:
             capacity = cluster.capacity if cluster else Capacity(lambda: [this_machine()])
             done = earlier.trials if earlier else []
-            return forecast(planner, done, _total(parsed, earlier), capacity)
+            return forecast(planner, done, total_trials(parsed, earlier), capacity)
 
 
 def _read(
@@ -117,57 +116,9 @@ def _read(
     return read_space(source, settings_from(settings or {}), trials=trials, time_budget=time_budget)
 
 
-def _identity(planner: TrialPlanner) -> dict[str, Any]:
-    """All that a trial's score depends on. How long and how thriftily to search may change."""
-
-    def entry(dimension: Dimension) -> Any:
-        domain = dimension.domain
-        return dimension.options or (asdict(domain) if isinstance(domain, Range) else domain)
-
-    space, file = planner.space, planner.space.file
-    conditions = {
-        f"{key}.when": given.get("when")
-        for key, given in flatten(file.search or {}).items()
-        if isinstance(given, Mapping)
-    }
-    return (
-        flatten(planner.config(planner.first_point).model_dump(exclude=SPEED_ONLY))
-        | {dimension.name: entry(dimension) for dimension in space.dimensions}
-        | conditions
-        | {"objective": space.objectives if space.objectives[1:] else space.objectives[0]}
-        | {"search seed": file.seed, "selection": "strict" if planner.strict else None}
-        | {"weights": planner.job_planner.weights_digests}
-        | planner.job_planner.fingerprints(planner.whole_division, _method_names(planner))
-    )
-
-
-def _method_names(planner: TrialPlanner) -> list[str]:
-    return [planner.config(point).method.names[0] for point in planner.corners(("method.name",))]
-
-
 def _cautions(planner: TrialPlanner) -> list[str]:
-    names = [name for name in _method_names(planner) if issubclass(METHODS[name], Continual)]
+    names = [name for name in method_names(planner) if issubclass(METHODS[name], Continual)]
     return [f"{', '.join(dict.fromkeys(names))} {BREAKS_EMDS7}"] * bool(names)
-
-
-def _total(space: SearchSpace, earlier: Sweep | None) -> int:
-    """An extended sweep stays extended, but one that only time had limited takes a new count."""
-    if earlier is None:
-        return space.trials
-    before = 0 if earlier.manifest.get("time_budget") else earlier.manifest["trials"]
-    return max(space.trials, before, *(trial.number + 1 for trial in earlier.trials))
-
-
-def _has_ended(earlier: Sweep, space: SearchSpace, total: int) -> bool:
-    budget = space.file.time_budget
-    spent = len(earlier.trials) >= total or (budget and searched_seconds(earlier.trials) >= budget)
-    return bool(
-        earlier.manifest["finished"]
-        and spent
-        and earlier.best_config
-        and earlier.manifest.get("tested", space.file.tested) == space.file.tested
-        and all(trial.status != "failed" for trial in earlier.trials)
-    )
 
 
 def _announce(planner: TrialPlanner, trials: int) -> None:

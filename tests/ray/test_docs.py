@@ -112,7 +112,8 @@ def test_every_commands_help_has_a_valid_example():
 def test_the_docs_links_lead_somewhere():
     for page in [ROOT / "README.md", *ROOT.glob("docs/*.md")]:
         for target, anchor in re.findall(r"\]\(([\w./-]*)#?([\w-]*)\)", page.read_text()):
-            assert (file := page.parent / target if target else page).exists(), (page, target)
+            file = page.parent / target if target else page
+            assert file.exists(), (page, target)
             if anchor:
                 headings = re.findall(r"^#+ (.*)", file.read_text(), re.MULTILINE)
                 slugs = [re.sub(r"[^\w -]", "", h.lower()).replace(" ", "-") for h in headings]

@@ -176,7 +176,7 @@ def test_names_stay_text_in_plots_spreadsheets_markdown_and_the_terminal(written
     report = fscil_ray.Report(run.folder)
     texts = report.figure("confusion-frozen").findobj(Text)
     for name in NAMES:
-        assert [t.get_parse_math() for t in texts if t.get_text().startswith(name)] == [False]
+        assert {t.get_parse_math() for t in texts if t.get_text().startswith(name)} == {False}
     assert bool(report.missing) == bool(fonts_for(set("硅藻"))[1])
     with (written / "classes-frozen.csv").open(encoding="utf-8-sig") as file:
         names = {row["class"] for row in csv.DictReader(file)}
