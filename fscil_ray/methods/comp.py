@@ -1,6 +1,6 @@
 """Comp: a class is a set of primitives, compared with an image's set of local features by CKA."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import ClassVar
 
 import torch
@@ -21,7 +21,9 @@ class Comp(Cosine):
     name: ClassVar[str] = "comp"
     citation: ClassVar[str] = "Zou et al., ICML 2024"
     stores: ClassVar[str] = "a row and a feature map a class"
-    departures: ClassVar[str] = "powers keep the sign, for features that can be negative"
+    departures: ClassVar[str] = (
+        "powers keep the sign; class means replace learned base rows that would lose to them"
+    )
     recipe: ClassVar[Recipe] = Recipe(80, 128, 0.01, decay_at=(15 / 80, 0.5, 0.75))
 
     def equip(self, backbone: Backbone, classes: int) -> None:
@@ -111,10 +113,7 @@ class Primitives(PrototypeHead):
     def learn(self, embeddings: Tensor, labels: Tensor) -> State:
         state = self.state
         if not self.classes:
-            return {
-                "prototypes": state.pop("rows.weight")[:, None],
-                "primitives": state["primitives"],
-            }
+            return self._base(embeddings, labels)
         old_whole, old_parts = both_scores(
             embeddings, state["prototypes"][:, 0], state["primitives"]
         )
@@ -128,6 +127,19 @@ class Primitives(PrototypeHead):
         means = class_means(embeddings, labels)
         rows, primitives = descend([means.mean(1), means], loss, 100, 0.1, DAMPED)
         return {"prototypes": rows[:, None], "primitives": primitives}
+
+    def _base(self, embeddings: Tensor, labels: Tensor) -> State:
+        """A short training leaves its rows so far from any image that each new class, which starts
+        at its mean, would take all the base images. The other classes' means show whether it has.
+        """
+        means, rows = class_means(embeddings, labels), self.state.pop("rows.weight")
+        learned = {"prototypes": rows[:, None], "primitives": self.state["primitives"]}
+        averaged = {"prototypes": means.mean(1, keepdim=True), "primitives": means}
+        own, rivals = (replace(self, state=self.state | s)(embeddings) for s in (learned, averaged))
+        rival = rivals.scatter(1, labels[:, None], -torch.inf).amax(1, keepdim=True)
+        return (
+            learned if (own.gather(1, labels[:, None]) > rival).float().mean() > 0.5 else averaged
+        )
 
     def prepare(self, embeddings: Tensor) -> Tensor:
         return embeddings

@@ -71,7 +71,9 @@ def _sessions(comparison: Comparison) -> str:
         f"{counted(identity['protocol.base_samples'], 'training image')} each"
     )
     short = f" (the last was {new % ways}-way)" * bool(new % ways)
-    sessions = counted(later, f"{ways}-way {identity['protocol.shots']}-shot session")
+    sessions = (
+        f"{counted(later, 'session')} of {ways}-way {identity['protocol.shots']}-shot learning"
+    )
     return base + f", and {sessions}{short} led to {len(comparison.classes)}" * bool(later) + "."
 
 
@@ -100,10 +102,10 @@ def _software(manifest: dict[str, Any], *packages: str) -> str:
     versions, hardware = manifest["versions"], manifest["hardware"]
     libraries = _listed([f"{LIBRARIES[name]} {versions[name]}" for name in packages])
     on_gpu = hardware["gpu"] and manifest["identity"]["device"] != "cpu"
-    machine = hardware["gpu"] if on_gpu else f"a CPU ({hardware['cpu']})"
+    machine = f"an {hardware['gpu']} GPU" if on_gpu else f"a CPU ({hardware['cpu']})"
     return (
-        f"We used fscil-ray {versions['fscil-ray']} with {libraries}, launched from a machine "
-        f"with {machine} and run with {hardware['placement']}."
+        f"We used fscil-ray {versions['fscil-ray']} with {libraries}. It was started on {machine}, "
+        f"and ran {hardware['placement']}."
     )
 
 

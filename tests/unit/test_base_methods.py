@@ -235,6 +235,20 @@ def test_comps_cka_ignores_scale_and_order_and_reuse_borrows_from_other_classes(
     )
 
 
+@pytest.mark.parametrize("is_trained", [True, False])
+def test_comp_keeps_its_learned_rows_only_if_they_stand_up_to_means(is_trained):
+    torch.manual_seed(0)
+    centres, labels = torch.rand(5, 4, 64), torch.arange(5).repeat_interleave(3)
+    maps = centres[labels] + 0.1 * torch.rand(15, 4, 64)
+    primitives = centres[:4] if is_trained else torch.randn(4, 4, 64)
+    extra = {"rows.weight": primitives.mean(1), "primitives": primitives}
+    head = METHODS["comp"]().make_head(extra | {"kappa": torch.tensor(16.0)})
+    head.add_classes(maps[:12], labels[:12])
+    assert head.state["primitives"].equal(primitives) == is_trained
+    head.add_classes(maps[12:], labels[12:])
+    assert head(maps).argmax(1).equal(labels)
+
+
 def test_pfr_splits_along_the_width_and_gathers_each_set_around_its_own_mean(images):
     objective, batch = last_stage(images, "pfr", sets=2)
     views = objective.views(batch)

@@ -165,7 +165,7 @@ def test_each_figure_and_table_is_written_in_each_format(written, run):
     paragraph = (written / "set-up.txt").read_text()
     facts = (
         "5 classes with 12 training",
-        "1 3-way 2-shot",
+        "1 session of 3-way 2-shot",
         "4 seeds x 3 draws",
         torch.__version__[:4],
     )
@@ -228,7 +228,8 @@ def test_the_latex_compiles_and_shows_the_names(engine, written, run, tmp_path):
     command = [needs(engine), "-halt-on-error", "-interaction=batchmode", "all-tables.tex"]
     subprocess.run(command, cwd=tmp_path, check=True, capture_output=True)
     text = subprocess.check_output([needs("pdftotext"), "all-tables.pdf", "-"], cwd=tmp_path)
-    assert [name for name in names if name not in text.decode().replace("’", "'")] == []
+    shown = text.decode().translate(str.maketrans("’\u2011", "'-"))
+    assert [name for name in names if name not in shown] == []
 
 
 def test_moved_images_and_an_unfinished_sweep_give_the_rest_and_name_what_is_missing(tmp_path):

@@ -33,7 +33,7 @@ def confusion(comparison: Comparison, entry: Entry) -> ReportFigure:
     names = [f"{style.shortened(name)}  {n}" for n, name in enumerate(comparison.classes)]
     is_named, side = count <= MOST_NAMED, float(np.clip(0.14 * count, 3.6, 8.4))
     margin = 0.055 * max(map(len, names)) if is_named else 0
-    figure, [axes] = style.panels(1, side + margin + 1.1, side + 0.3)
+    figure, [axes] = style.panels(1, side + margin + 1.3, side + 0.3)
     _show_matrices(figure, [axes], [entry])
     _frame(axes, comparison, entry.label)
     if is_named:
@@ -60,7 +60,7 @@ def true_against_predicted(comparison: Comparison) -> ReportFigure:
                 x, y, full_area * shares[x, y] / 100, colour, lw=0, rasterized=len(x) > 500
             )
         limits = (-1, len(comparison.classes))
-        axes.set(xlim=limits, ylim=limits, aspect="equal")
+        axes.set(xlim=limits, ylim=limits)
     style.label_axes(figure, "True class", "Predicted class")
     return figure
 
@@ -110,7 +110,7 @@ def _frame(axes: Axes, comparison: Comparison, title: str) -> None:
 def _show_matrices(figure: ReportFigure, panels: list[Axes], entries: Sequence[Entry]) -> None:
     scale = PowerNorm(0.5, 0, 100)  # on a linear scale, the errors would be too pale to see
     for axes, entry in zip(panels, entries, strict=True):
-        image = axes.imshow(row_shares(entry), "Blues", scale, interpolation="none")
+        image = axes.imshow(row_shares(entry), "Blues", scale, aspect="auto", interpolation="none")
     figure.colorbar(
         image, ax=panels, use_gridspec=False, aspect=40, shrink=0.7, label="% of the true class"
     ).set_ticks([0, 5, 10, 25, 50, 100])
