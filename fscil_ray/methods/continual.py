@@ -81,8 +81,10 @@ class Tuning(Continual):
     head_settings: ClassVar[set[str]] = {"session_epochs", "session_lr"}
 
     session_epochs: Count = 100
-    session_lr: Positive = 0.01
+    session_lr: Positive = 0.001
 
     def session_recipe(self) -> Recipe:
-        """A few images would wreck batch norm's statistics, so they stay fixed."""
+        """A few images would wreck batch norm's statistics, so they stay fixed. A step then moves
+        the features far more, and the papers' rates diverge: ours are a tenth of them or less.
+        """
         return Recipe(self.session_epochs, SESSION_BATCH, self.session_lr, batch_norm="fixed")

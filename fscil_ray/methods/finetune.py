@@ -1,11 +1,13 @@
 """The lower bound: the whole network goes on training on each session's shots alone."""
 
+from dataclasses import replace
 from typing import ClassVar
 
 import torch
 from torch import Tensor, nn
 
 from fscil_ray.backbones.backbone import Backbone
+from fscil_ray.config.schema import Count, Positive
 from fscil_ray.heads.prototypes import PrototypeHead
 from fscil_ray.heads.rows import LinearRows
 from fscil_ray.methods.continual import Session, Tuning
@@ -18,7 +20,7 @@ class Finetune(Tuning):
     name: ClassVar[str] = "finetune"
     citation: ClassVar[str] = "Ft-CNN in Tao et al., CVPR 2020"
     stores: ClassVar[str] = "a linear classifier"
-    departures: ClassVar[str] = "session rate 0.01, not 0.1"
+    departures: ClassVar[str] = "session rate 0.001, not 0.1"
     recipe: ClassVar[Recipe] = Recipe(100, 128, 0.01, decay_at=(0.6, 0.8))
 
     def equip(self, backbone: Backbone, classes: int) -> None:
@@ -39,6 +41,19 @@ class Finetune(Tuning):
 
     def session_objective(self, session: Session, rows: Tensor) -> CosineObjective:
         return LinearObjective(session.backbone, self, rows)
+
+
+class Rehearsing(Finetune):
+    """Its sessions also see exemplars of every old class, which suit batch norm's statistics."""
+
+    replays: ClassVar[bool] = True
+    head_settings: ClassVar[set[str]] = Finetune.head_settings | {"exemplars"}
+
+    session_lr: Positive = 0.01
+    exemplars: Count = 20
+
+    def session_recipe(self) -> Recipe:
+        return replace(super().session_recipe(), batch_norm="batch")
 
 
 def with_random_rows(old: Tensor, classes: int) -> Tensor:

@@ -29,12 +29,14 @@ HOLD_WEIGHT = 5
 class Fsll(Tuning):
     name: ClassVar[str] = "fsll"
     citation: ClassVar[str] = "Mazumder et al., AAAI 2021"
-    departures: ClassVar[str] = "our reading, as it has no code; no rotation loss; base rate 0.01"
+    departures: ClassVar[str] = (
+        "our reading, as it has no code; no rotation loss; a tenth of its rates"
+    )
     recipe: ClassVar[Recipe] = Recipe(50, 128, 0.01, decay_at=(0.6, 0.8))
     head_settings: ClassVar[set[str]] = Tuning.head_settings | {"free_share"}
 
     session_epochs: Count = 30
-    session_lr: Positive = 1e-4
+    session_lr: Positive = 1e-5
     free_share: Fraction = 0.1
 
     def objective(self, backbone: Backbone, task: Task) -> Objective:

@@ -7,26 +7,21 @@ from torch import Tensor
 from torch.nn.functional import cross_entropy, normalize
 
 from fscil_ray.backbones.backbone import Backbone
-from fscil_ray.config.schema import Count
 from fscil_ray.heads.prototypes import PrototypeHead
 from fscil_ray.methods.continual import Session
 from fscil_ray.methods.cosine import LinearObjective, classification, with_losses
 from fscil_ray.methods.exemplars import herded
-from fscil_ray.methods.finetune import Finetune, with_random_rows
+from fscil_ray.methods.finetune import Rehearsing, with_random_rows
 from fscil_ray.training.objective import Batch, Terms
 
 TEMPERATURE = 2
 
 
-class Icarl(Finetune):
+class Icarl(Rehearsing):
     name: ClassVar[str] = "icarl"
     citation: ClassVar[str] = "Rebuffi et al., CVPR 2017"
     stores: ClassVar[str] = "a linear classifier, and 20 images a class"
     departures: ClassVar[str] = "softmax distillation, not a sigmoid a class"
-    replays: ClassVar[bool] = True
-    head_settings: ClassVar[set[str]] = Finetune.head_settings | {"exemplars"}
-
-    exemplars: Count = 20
 
     def own_head(self) -> PrototypeHead:
         return ExemplarMeans()

@@ -8,7 +8,6 @@ from torch import Tensor, nn
 from torch.nn.functional import cosine_similarity, relu
 
 from fscil_ray.backbones.backbone import Backbone
-from fscil_ray.config.schema import Count
 from fscil_ray.heads.prototypes import PrototypeHead
 from fscil_ray.heads.rows import CosineRows
 from fscil_ray.methods.continual import Session
@@ -21,21 +20,17 @@ from fscil_ray.methods.cosine import (
     with_losses,
 )
 from fscil_ray.methods.exemplars import herded
-from fscil_ray.methods.finetune import Finetune
+from fscil_ray.methods.finetune import Rehearsing
 from fscil_ray.training.objective import Batch, Objective, Task, Terms
 
 HOLD_WEIGHT, MARGIN, RIVALS = 5, 0.5, 2
 
 
-class Lucir(Finetune):
+class Lucir(Rehearsing):
     name: ClassVar[str] = "lucir"
     citation: ClassVar[str] = "Hou et al., CVPR 2019"
     stores: ClassVar[str] = "a cosine classifier, and 20 images a class"
     departures: ClassVar[str] = "the last ReLU stays; the scale starts at 16"
-    replays: ClassVar[bool] = True
-    head_settings: ClassVar[set[str]] = Finetune.head_settings | {"exemplars"}
-
-    exemplars: Count = 20
 
     def equip(self, backbone: Backbone, classes: int) -> None:
         super().equip(backbone, classes)

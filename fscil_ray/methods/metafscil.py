@@ -21,7 +21,7 @@ from fscil_ray.training.objective import Batch, Groups, Stage, Terms
 from fscil_ray.training.recipe import Episodes, Recipe
 
 MOST_PRETENDED_BASE, MOST_TASKS, QUERIES = 20, 8, 5
-WARM_UP_STEPS, WARM_UP_LR, STEPS, LR = 20, 0.1, 5, 0.001
+WARM_UP_STEPS, WARM_UP_LR, STEPS, LR = 20, 0.1, 5, 0.0001
 SEQUENCES = Recipe(100, 0, 0.001, batch_norm="fixed")
 
 
@@ -30,7 +30,8 @@ class Metafscil(Continual):
     citation: ClassVar[str] = "Chi et al., CVPR 2022"
     stores: ClassVar[str] = "a cosine classifier, and a gating network"
     departures: ClassVar[str] = (
-        "our reading, as it has no code; first-order gradients; one update a sequence"
+        "our reading, as it has no code; first-order gradients; one update a sequence; "
+        "a tenth of its session rate"
     )
 
     episodes: Count | None = None  # sequences an epoch

@@ -7,7 +7,7 @@ from pydantic import Field
 from torch import Tensor, nn
 from torch.nn.functional import one_hot, relu
 
-from fscil_ray.config.schema import Count, Weight
+from fscil_ray.config.schema import Count, Positive, Weight
 from fscil_ray.heads.prototypes import State, class_means
 from fscil_ray.methods.continual import Session
 from fscil_ray.methods.cosine import CosineObjective, LinearObjective, masked_mean, with_losses
@@ -23,7 +23,8 @@ class Topic(Finetune):
     citation: ClassVar[str] = "Tao et al., CVPR 2020"
     stores: ClassVar[str] = "a linear classifier, and 400 nodes with edges, variances and an image"
     departures: ClassVar[str] = (
-        "the gas is our reading, as its code is withheld; means, not sums; 32 anchors a step"
+        "the gas is our reading, as its code is withheld; means, not sums; 32 anchors a step; "
+        "session rate 0.0003, not 0.01"
     )
     replays: ClassVar[bool] = True
     head_settings: ClassVar[set[str]] = Finetune.head_settings | {
@@ -32,8 +33,9 @@ class Topic(Finetune):
         "min_max_weight",
     }
 
+    session_lr: Positive = 3e-4
     nodes: Annotated[Count, Field(ge=2)] = 400
-    anchor_weight: Weight = 1.0
+    anchor_weight: Weight = 3.0
     min_max_weight: Weight = 0.005
 
     def begin(self, session: Session) -> None:

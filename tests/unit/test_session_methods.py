@@ -110,6 +110,14 @@ def test_lucir_holds_features_and_old_rows_and_ranks_by_margin(images):
     assert objective.rows()[:4].equal(old) and not objective.rows()[4:].equal(session.head.rows[4:])
 
 
+@pytest.mark.parametrize("name", ["icarl", "lucir"])
+def test_rehearsal_trains_on_batch_statistics_as_its_rate_assumes(name, images):
+    method, session = first_session(images, name)
+    before = weights(session)["bn1.running_mean"]
+    method.learn(session)
+    assert not weights(session)["bn1.running_mean"].equal(before)
+
+
 def test_topics_gas_links_the_two_nearest_nodes_and_drops_old_edges():
     ages, nodes = torch.zeros(4, 4), torch.tensor([[0.0], [1], [2], [3]])
     ages[1, 0] = ages[0, 1] = topic.OLDEST_EDGE
