@@ -171,12 +171,13 @@ class ComparisonContents:
         if with_models:
             parts["activation-maps"] = Chart(
                 self._activation_maps,
-                "Where the backbone finds the true class: each class's first test image, with "
-                "seed 0 and draw 0. Methods that share a backbone's weights share their maps.",
+                "Bright where the backbone finds the true class, on classes' first test images, "
+                "with seed 0 and draw 0. A map has the backbone's last grid, which is coarse on "
+                "small images. Methods that share a backbone's weights share their maps.",
             )
             parts["embedding"] = Chart(
                 self._embedding,
-                "t-SNE of test images, with seed 0 and draw 0. Numbers mark the classes' medians.",
+                "t-SNE of test images, with seed 0 and draw 0. Numbers mark the classes' medoids.",
             )
         return Topic("Images", parts)
 

@@ -12,6 +12,7 @@ from fscil_ray.reporting.comparison import Comparison, Entry
 
 RESIZING = {"pad": "padded to squares", "stretch": "stretched to squares", "crop": "centre-cropped"}
 OPTIMISERS = {"sgd": "SGD", "adamw": "AdamW"}
+SHARED = "All methods shared the split, and the base images and shots of each seed and draw."
 LIBRARIES = {"torch": "PyTorch", "timm": "timm", "ray": "Ray", "optuna": "Optuna"}
 
 
@@ -30,7 +31,7 @@ def run_paragraph(comparison: Comparison, run: Run) -> str:
         *(f"For {who}, the backbone was {what}." for who, what in _alike(entries, _backbone)),
         *(f"For {who}, {what}." for who, what in _alike(entries, _training)),
         *(f"For {who}, results are over {what}." for who, what in _alike(entries, _repeats)),
-        "All methods shared the split, and the base images and shots of each seed and draw.",
+        *[SHARED] * bool(entries[1:]),
         "No test image chose a checkpoint: a training's last epoch was kept.",
         _software(run.manifest, "torch", "timm", "ray"),
     ]

@@ -11,6 +11,7 @@ from safetensors.torch import load_file
 from torch import Tensor
 from torch.nn.functional import interpolate, normalize, relu
 
+from fscil_ray.backbones.attribution import contributions
 from fscil_ray.backbones.backbone import Backbone, to_unit_range
 from fscil_ray.cache.folder import Cache
 from fscil_ray.cache.keys import key_of
@@ -79,21 +80,21 @@ class Probe:
     def _activation_maps(self, digests: list[str], labels: list[int]) -> Tensor:
         backbone, read = self._backbone(), self.job.pack.open(self.job.cache)
 
-        def positions(wanted: list[str]) -> Tensor:
-            batches = to_unit_range(torch.from_numpy(read(wanted)).to(self.device)).split(BATCH)
-            maps = (backbone.feature_maps(backbone.normalise(batch)) for batch in batches)
-            return torch.cat([backbone.positions(each).cpu() for each in maps])
+        def batches(wanted: list[str]) -> tuple[Tensor, ...]:
+            return to_unit_range(torch.from_numpy(read(wanted)).to(self.device)).split(BATCH)
 
         classes, shots = sorted(set(labels)), list[tuple[str, int]]()
         for images in self.job.supports(0):
             for row, label in enumerate(classes):
                 own = [d for d, n in zip(images.digests, images.labels, strict=True) if n == label]
                 shots += [(digest, row) for digest in own[:PROTOTYPE_IMAGES]]
-        pooled = positions([digest for digest, _ in shots]).mean(1)
-        prototypes = normalize(class_means(pooled, torch.tensor([row for _, row in shots])))
+        pooled = torch.cat([backbone(batch) for batch in batches([digest for digest, _ in shots])])
+        rows = torch.tensor([row for _, row in shots], device=self.device)
+        prototypes = normalize(class_means(pooled, rows))
         # What all classes share, such as the background, is no evidence for any one of them.
         weights = (prototypes - prototypes.mean(0))[[classes.index(label) for label in labels]]
-        maps = relu(torch.einsum("ipc,ic->ip", positions(digests), weights))
+        pairs = zip(batches(digests), weights.split(BATCH), strict=True)
+        maps = relu(torch.cat([contributions(backbone, *pair) for pair in pairs]))
         if (side := isqrt(maps.shape[1])) ** 2 != maps.shape[1] or side < 2:
             raise UserError(f"The last map of {self.job.backbone.name} is not a grid at this size.")
         return maps.unflatten(1, (side, side))

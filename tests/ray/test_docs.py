@@ -56,12 +56,11 @@ def desk(images, tmp_path_factory, ray_started):
         )
 
     small = NETWORK | TRAINING | PROTOCOL
-    searching = small | {"method.crop_size": 8}
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(fscil_ray, "fit", shrunk(fscil_ray.fit, NETWORK))
         patch.setattr(fscil_ray, "run", shrunk(fscil_ray.run, small))
-        patch.setattr(fscil_ray, "sweep", shrunk(fscil_ray.sweep, searching))
-        patch.setattr(fscil_ray, "plan_sweep", shrunk(fscil_ray.plan_sweep, searching))
+        patch.setattr(fscil_ray, "sweep", shrunk(fscil_ray.sweep, small))
+        patch.setattr(fscil_ray, "plan_sweep", shrunk(fscil_ray.plan_sweep, small))
         yield folder
     METHODS.pop("centre", None)
 

@@ -160,7 +160,8 @@ def test_replayed_steps_give_the_plain_steps_weights(images, name, monkeypatch):
     )
     *result, messages = trained(job)
     torch.testing.assert_close(tuple(result), expected[:2], rtol=0, atol=0)
-    assert messages == [] and len(recordings) == len({job.recipe.lr_at(n) for n in range(5)})
+    rates = [{s.recipe.lr_at(n) for n in range(s.recipe.epochs)} for s in job.stages]
+    assert messages == [] and len(recordings) == sum(map(len, rates))
 
 
 def refused(action, generator):

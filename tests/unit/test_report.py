@@ -21,6 +21,7 @@ from typer.testing import CliRunner
 
 import fscil_ray
 from benchmarks.reports import made_up_run
+from fscil_ray.backbones.attribution import contributions
 from fscil_ray.cli import app
 from fscil_ray.console.printing import show
 from fscil_ray.experiment.base_model import load_base_model
@@ -33,7 +34,7 @@ from fscil_ray.reporting.inference import difference, holm, leaders
 from fscil_ray.reporting.probes import Probe
 from fscil_ray.reporting.writing import latex_document
 from fscil_ray.tables.formats import as_latex, as_markdown
-from tests.helpers import CPU, plan
+from tests.helpers import CPU, plan, random_images
 
 RELEASED = Path(__file__).parents[1] / "released/0.1.0"
 NAMES = [
@@ -258,19 +259,17 @@ def test_bad_requests_are_refused(run, tmp_path):
         fscil_ray.Report(run.folder).figure("acuracy")
 
 
-@pytest.mark.parametrize(("backbone", "side"), [("resnet20", 8), ("test_vit", 2)])
 def test_an_activation_map_is_each_positions_product_with_the_centred_prototype(
-    backbone, side, images, monkeypatch
+    images, monkeypatch
 ):
-    settings = {"method.name": "frozen", "backbone": backbone, "image_size": 32}
-    [job] = plan(images, settings | {"protocol.base_samples": 3})
+    [job], side = plan(images, {"method.name": "frozen", "protocol.base_samples": 3}), 4
     tests, model = job.split.queries("test"), load_base_model(job, CPU)
     chosen = [tests.samples[0], tests.samples[-1]]
 
     def cells(digests):
         pixels = torch.from_numpy(job.pack.open(job.cache)(digests)).permute(0, 3, 1, 2) / 255
         maps = model.network.forward_features(model.normalise(pixels)).detach()
-        return (maps.flatten(2).mT if maps.ndim == 4 else maps[:, 1:]).numpy()
+        return maps.flatten(2).mT.numpy()
 
     first, last = (
         cells(digests).mean((0, 1))
@@ -285,3 +284,19 @@ def test_an_activation_map_is_each_positions_product_with_the_centred_prototype(
     monkeypatch.setattr(Probe, "_backbone", lambda _: pytest.fail("not cached"))
     again = Probe(job, SILENT).activation_maps([sample.path for sample in chosen], side)
     np.testing.assert_array_equal(again, maps)
+
+
+def test_a_vits_map_is_what_each_patch_adds_through_the_last_attention(images):
+    [job] = plan(images, {"method.name": "frozen", "backbone": "test_vit", "image_size": 32})
+    model, image = load_base_model(job, CPU), random_images(1, 32)
+    row, changes = torch.randn(1, job.backbone.width), []
+    found = contributions(model, image, row)[0]
+    for step in 0.05 * torch.eye(5)[1:, :, None]:
+        scores = []
+        for factor in (1 + step, 1 - step):
+            with model.network.blocks[-1].norm1.register_forward_hook(
+                lambda *a, f=factor: a[2] * f
+            ):
+                scores.append((model(image) * row).sum())
+        changes.append((scores[0] - scores[1]).item() / 0.1)
+    assert found.tolist() == pytest.approx(changes, rel=0.02, abs=1e-3) and found.abs().max() > 0.02

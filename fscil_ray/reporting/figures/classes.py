@@ -14,6 +14,7 @@ from fscil_ray.reporting.figures import style
 from fscil_ray.reporting.figures.style import BASE, COLOURS, NEW, ReportFigure
 
 MOST_NAMED, MOST_ANNOTATED = 60, 16
+MOST_VECTOR_CLASSES = 250  # over all panels; more dots make a PDF large and slow
 LEAST_SHARE = 1  # percent; a smaller dot could not be seen
 
 
@@ -52,13 +53,12 @@ def true_against_predicted(comparison: Comparison) -> ReportFigure:
     figure, panels = _square_panels(comparison, comparison.entries)
     inches = figure.get_figwidth() / panels[0].get_gridspec().ncols  # type: ignore[union-attr]
     full_area = min(max(60 * inches / len(comparison.classes), 2), 12) ** 2
+    are_many = len(comparison.classes) * len(panels) > MOST_VECTOR_CLASSES
     for axes, entry in zip(panels, comparison.entries, strict=True):
         true, predicted = np.nonzero((shares := row_shares(entry)) >= LEAST_SHARE)
         for chosen, colour in ((true == predicted, COLOURS[0]), (true != predicted, COLOURS[1])):
             x, y = true[chosen], predicted[chosen]
-            axes.scatter(
-                x, y, full_area * shares[x, y] / 100, colour, lw=0, rasterized=len(x) > 500
-            )
+            axes.scatter(x, y, full_area * shares[x, y] / 100, colour, lw=0, rasterized=are_many)
         limits = (-1, len(comparison.classes))
         axes.set(xlim=limits, ylim=limits)
     style.label_axes(figure, "True class", "Predicted class")
@@ -68,7 +68,7 @@ def true_against_predicted(comparison: Comparison) -> ReportFigure:
 def embedding(
     comparison: Comparison, points: Mapping[Entry, np.ndarray], labels: np.ndarray
 ) -> ReportFigure:
-    """Colours cannot tell dozens of classes apart, so each class's number stands at its median."""
+    """Colours cannot tell dozens of classes apart, so each one's number marks its medoid."""
     side = 6.5 if len(points) == 1 or len(comparison.classes) > MOST_NAMED else 4.4
     figure, panels = style.panels(len(points), side, side, columns=2)
     is_base, halo = labels < comparison.base_classes, [withStroke(linewidth=2, foreground="white")]
@@ -78,7 +78,8 @@ def embedding(
             for chosen, colour, marker in ((is_base, BASE, "o"), (~is_base, NEW, "^"))
         ]
         for label in np.unique(labels):
-            x, y = np.median(places[labels == label], 0)
+            own = places[labels == label]
+            x, y = own[np.linalg.norm(own[:, None] - own, axis=-1).sum(1).argmin()]
             axes.text(x, y, str(label), ha="center", va="center", size=6.5, path_effects=halo)
         axes.set(title=entry.label, xticks=[], yticks=[])
         axes.spines[:].set(visible=True, color=style.FAINT)

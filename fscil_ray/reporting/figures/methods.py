@@ -47,9 +47,9 @@ def training_losses(entries: Sequence[Entry]) -> ReportFigure:
         for n, term in enumerate(terms):
             look = {"color": COLOURS[n % 6], "linestyle": DASHES[(n + 1) % 4], "marker": marker}
             lines += axes.plot(*_by_epoch(entry.curves[term]), **look)  # type: ignore[arg-type]
-        axes.set_ymargin(0.05 + 0.1 * math.ceil(len(lines) / 2))
-        lowest = min(np.nanmin(entry.curves[term]) for term in ("loss", *terms))
-        axes.set_ylim(bottom=min(0, 1.05 * lowest))
+        low, high = min(0, axes.dataLim.y0), axes.dataLim.y1
+        legend_share = 0.1 + 0.12 * math.ceil(len(lines) / 2)
+        axes.set_ylim(1.05 * low, high + legend_share * (high - low or 1))
         axes.legend(lines, ["total", *terms], loc="upper right", ncols=2, fontsize=6.5)
         axes.set_title(textwrap.fill(entry.label, 44))
         axes.xaxis.set_major_locator(MaxNLocator(4, integer=True))
