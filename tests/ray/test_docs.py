@@ -65,7 +65,7 @@ def desk(images, tmp_path_factory, ray_started):
     METHODS.pop("centre", None)
 
 
-def test_the_examples_run(desk):
+def test_the_examples_run(desk, cache):
     ran = set()
     for page in PAGES:
         shutil.rmtree(desk / "my-model", ignore_errors=True)
@@ -78,7 +78,7 @@ def test_the_examples_run(desk):
                     assert result.exit_code == 0 and result.stdout, (example, result.output)
                     ran.add(example[0])
     assert ran >= {"check", "run", "sweep", "best", "report", "fit", "add", "predict"}
-    assert (desk / "runs/compare/report/split-1-activation-maps.png").exists()
+    assert len(cache.names("probes")) == 4  # two methods' maps and embedding plots
 
 
 def checked(words):

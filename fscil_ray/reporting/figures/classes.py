@@ -74,7 +74,9 @@ def embedding(
     is_base, halo = labels < comparison.base_classes, [withStroke(linewidth=2, foreground="white")]
     for axes, (entry, places) in zip(panels, points.items(), strict=True):
         marks = [
-            axes.scatter(*places[chosen].T, s=10, c=colour, marker=marker, alpha=0.6, lw=0)
+            axes.scatter(
+                places[chosen, 0], places[chosen, 1], 10, colour, marker=marker, alpha=0.6, lw=0
+            )
             for chosen, colour, marker in ((is_base, BASE, "o"), (~is_base, NEW, "^"))
         ]
         for label in np.unique(labels):

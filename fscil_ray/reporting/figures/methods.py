@@ -3,6 +3,7 @@
 import math
 import textwrap
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
 from matplotlib.collections import LineCollection
@@ -21,11 +22,11 @@ Curve = tuple[np.ndarray, np.ndarray, np.ndarray]  # x, mean and deviation
 
 def accuracy_curves(comparison: Comparison) -> ReportFigure:
     def curve(entry: Entry) -> Curve:
-        numbers = np.arange(comparison.session_count)
+        numbers = range(comparison.session_count)
         means, deviations = np.transpose(
             [style.mean_and_deviation(entry.after_session(number)) for number in numbers]
         )
-        return numbers, means, deviations
+        return np.array(numbers), means, deviations
 
     return _curves(comparison.entries, curve, "Session", "Test accuracy (%)")
 
@@ -61,7 +62,7 @@ def training_losses(entries: Sequence[Entry]) -> ReportFigure:
 def base_against_new(comparison: Comparison) -> ReportFigure:
     entries = comparison.entries
     figure, [axes] = style.panels(1, 7, 0.6 + ROW_INCHES * len(entries))
-    rows, marks = np.arange(len(entries)), []
+    rows, marks = np.arange(len(entries)), list[Any]()
     for n, metric in enumerate(("base_accuracy", "novel_accuracy")):
         means, bars = np.transpose([style.mean_and_deviation(e.overall[metric]) for e in entries])
         marks.append(axes.errorbar(means, rows, xerr=bars, fmt=MARKERS[n], color=COLOURS[n]))

@@ -25,6 +25,8 @@ DPI, LONGEST_NAME = 150, 48
 SETTINGS: dict[Any, Any] = {
     "text.parse_math": False,
     "text.usetex": False,
+    "figure.autolayout": False,
+    "figure.constrained_layout.use": False,
     "font.family": OWN_FONT,
     "font.size": 8,
     "axes.titlesize": 8,
@@ -76,7 +78,7 @@ def panels(
     """Sizes are those of one panel, in inches."""
     rows = math.ceil(count / columns)
     columns = math.ceil(count / rows)
-    figure = ReportFigure((columns * width, rows * height + extra_height), DPI, layout="none")
+    figure = ReportFigure((columns * width, rows * height + extra_height), DPI)
     grid = figure.add_gridspec(rows, columns)
     return figure, [figure.add_subplot(grid[place]) for place in range(count)]
 
