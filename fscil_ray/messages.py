@@ -7,8 +7,9 @@ from difflib import get_close_matches
 
 def did_you_mean(word: str, known: Iterable[str]) -> str:
     """A sentence naming the nearest known word, or nothing if none is near."""
-    nearest = get_close_matches(word, list(known), n=1)
-    return f" Did you mean '{nearest[0]}'?" if nearest else ""
+    by_letters = {name.casefold(): name for name in known}
+    nearest = get_close_matches(word.casefold(), by_letters, n=1)
+    return f" Did you mean '{by_letters[nearest[0]]}'?" if nearest else ""
 
 
 def bullets(lines: Sequence[str], limit: int = 50) -> str:

@@ -5,7 +5,12 @@ import shutil
 from pathlib import Path
 from typing import Any
 
-from huggingface_hub import hf_hub_download, try_to_load_from_cache
+from huggingface_hub import (
+    get_hf_file_metadata,
+    hf_hub_download,
+    hf_hub_url,
+    try_to_load_from_cache,
+)
 
 from fscil_ray.cache.folder import Cache
 from fscil_ray.errors import UserError
@@ -29,6 +34,8 @@ def published_weights(name: str, published: Any, cache: Cache) -> Path:
         return Path(downloaded)
     log.info(f"Downloading the weights of {name}.")
     try:
+        # Without a network this fails at once, where the download would retry for half a minute.
+        get_hf_file_metadata(hf_hub_url(repository, FILE_NAME))
         return Path(hf_hub_download(repository, FILE_NAME))
     except Exception as error:  # offline, refused, or missing from the hub
         raise UserError(

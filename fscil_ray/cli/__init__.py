@@ -39,6 +39,7 @@ def options(
 
 def main() -> None:
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that Ray is shut down
+    sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     try:
         app(prog_name="fscil")
     except (UserError, JobError, OSError) as error:

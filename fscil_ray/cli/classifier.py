@@ -70,7 +70,7 @@ def predict(
         bool, Option("--closed", help="Always answer with a known class, however unlike.")
     ] = False,
 ) -> None:
-    """Name the class of each image, or say that it is none of the known ones."""
+    """Name each image's class, or say that it is none of those known."""
     if csv and (as_json or csv.suffix.lower() != ".csv" or csv.is_dir()):
         raise UserError("Give either --json, or --csv with a file name that ends in .csv.")
     from fscil_ray.console.live import live_view

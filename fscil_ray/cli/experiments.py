@@ -64,7 +64,7 @@ def run(
     address: Address = None,
     wait: Wait = None,
 ) -> None:
-    """Train on the base classes, then add the others session by session."""
+    """Train on the base classes, then add the others in sessions."""
     from fscil_ray.config.sources import parse_assignments
     from fscil_ray.console.printing import show
     from fscil_ray.tables.run import run_tables
@@ -104,7 +104,7 @@ def sweep(
         bool, Option("--dry-run", help="List the trials, trainings and resources, and stop.")
     ] = False,
 ) -> None:
-    """Search settings with Ray Tune and Optuna, ranked on validation images."""
+    """Search settings with Ray Tune, ranked on validation images."""
     from fscil_ray.config.sources import parse_assignments
     from fscil_ray.console.printing import show
     from fscil_ray.tables.forecast import forecast_tables
@@ -161,7 +161,7 @@ def report(
         bool, Option(help="Draw activation maps and embedding plots, which take longest.")
     ] = True,
 ) -> None:
-    """Write report.html, with every figure and table as files for a paper."""
+    """Write report.html, with a paper's figures and tables as files."""
     from fscil_ray.console.printing import show
     from fscil_ray.locations import locate
     from fscil_ray.reporting.writing import FOLDER, PAGE

@@ -26,7 +26,7 @@ def check(
         str, Option(metavar="RULE", help="For the sheet: pad, stretch or crop.")
     ] = "pad",
 ) -> None:
-    """Read every image, and say what is there, what is wrong and which protocols fit."""
+    """Read every image, and say what is wrong and which protocols fit."""
     from fscil_ray.console.printing import show
     from fscil_ray.tables.survey import survey_tables
 
@@ -37,7 +37,7 @@ def check(
         show(survey_tables(found))
     if found.unreadable:
         files = counted(len(found.unreadable), "file")
-        raise fscil_ray.UserError(f"{files} cannot be read. Repair them or move them out.")
+        raise fscil_ray.UserError(f"{files} cannot be read, and must be repaired or moved out.")
 
 
 @commands.command(epilog="Example: fscil fetch resnet18 resnet50")
@@ -58,7 +58,7 @@ def cache(
     ] = False,
     as_json: AsJson = False,
 ) -> None:
-    """Show the cache of decoded images, models and embeddings, or clear it."""
+    """Show or clear the cache of decoded images and models."""
     from fscil_ray.cache.upkeep import survey
     from fscil_ray.console.printing import show
     from fscil_ray.tables.cache import cache_tables

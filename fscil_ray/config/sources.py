@@ -1,5 +1,6 @@
 """Config files and `KEY=VALUE` arguments, merged as flat dictionaries of dotted keys."""
 
+import re
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
@@ -49,7 +50,10 @@ def read_yaml(path: Location) -> dict[str, Any]:
     except OSError as error:
         raise UserError(f"Cannot read {path}: {error.strerror or error}.") from error
     except (YAMLError, ValueError) as error:
-        raise UserError(f"{path} is not valid YAML: {error}") from error
+        # These look like spaces, and the parser's own words do not point to them.
+        has_blanks = isinstance(error, YAMLError) and re.search(rb"\t|\xc2\xa0", path.read_bytes())
+        hint = "\nIt has tabs or non-breaking spaces. Type plain spaces." * bool(has_blanks)
+        raise UserError(f"{path} is not valid YAML: {error}{hint}") from error
     if not isinstance(content, dict | None):
         raise UserError(f"{path} must hold 'key: value' lines.")
     return content or {}

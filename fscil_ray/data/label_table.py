@@ -45,6 +45,8 @@ def list_table(file: Path) -> Listing:
             problems.append(f"line {line}: more cells than columns; quote text with '{delimiter}'")
         elif empty := [name for name in cells if not cells[name] and name != "group"]:
             problems.append(f"line {line}: the {empty[0]} is empty")
+        elif min(entry.label) < " ":
+            problems.append(f"line {line}: the label {entry.label!r} holds a control character")
         elif split in VALIDATION_NAMES:
             unused.append(path)
         elif split not in ("", "train", "test"):
@@ -111,7 +113,7 @@ def _spellings(labels: set[str]) -> list[str]:
     """A slip of the keyboard would split a class in two. Letters, as 'a' and 'A', may differ."""
     alike = defaultdict(list)
     for label in sorted(label for label in labels if len(label) > 2):
-        alike[" ".join(label.casefold().split())].append(f"'{label}'")
+        alike[" ".join(label.casefold().split())].append(repr(label))
     return [
         f"{' and '.join(names)} differ only in capitals or spaces; spell one class one way"
         for names in alike.values()

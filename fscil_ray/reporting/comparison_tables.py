@@ -66,7 +66,7 @@ def against_best(comparison: Comparison) -> Table:
         f"Last-session accuracy minus that of {best.label}, on the same draws",
         ["method", "backbone", *GAP_HEADERS, "p (Holm)"],
         (
-            [entry.name, entry.backbone, *_gap(entry, best), Measure(p, style=".4f")]
+            [entry.name, entry.backbone, *_gap(entry, best), Measure(p, style=".2g")]
             for entry, p in zip(others, corrected, strict=True)
         ),
         INTERVALS,

@@ -169,6 +169,7 @@ class ComparisonContents:
             "A training image, and its DCT bands at several cutoffs.",
         )
         if with_models:
+            are_numbered = len(comparison.classes) <= classes.MOST_NAMED
             parts["activation-maps"] = Chart(
                 self._activation_maps,
                 "Bright where the backbone finds the true class, on classes' first test images, "
@@ -177,7 +178,8 @@ class ComparisonContents:
             )
             parts["embedding"] = Chart(
                 self._embedding,
-                "t-SNE of test images, with seed 0 and draw 0. Numbers mark the classes' medoids.",
+                "t-SNE of test images, with seed 0 and draw 0."
+                + " Numbers mark the classes' medoids." * are_numbered,
             )
         return Topic("Images", parts)
 

@@ -31,7 +31,8 @@ def _installed() -> list[str]:
     for file in sorted(files - {font.fname for font in manager.ttflist}):
         with suppress(OSError, RuntimeError, NotImplementedError):  # such as a bitmap font
             manager.addfont(file)
-    names = {font.name for font in manager.ttflist if font.fname in files}
+    regular = (font for font in manager.ttflist if (font.weight, font.style) == (400, "normal"))
+    names = {font.name for font in regular if font.fname in files}
     # Some systems have a font of boxes for every sign.
     return sorted(name for name in names if "lastresort" not in name.lower().replace(" ", ""))
 

@@ -44,9 +44,9 @@ def _sizes(survey: Survey) -> str:
 
 
 def _in_brief(detail: str) -> str:
-    """Without the list of classes that are too small."""
+    """Where classes are too small, the settings that fit take the place of their list."""
     first, *rest = detail.splitlines()
-    return " ".join([first.rstrip(":.") + ".", rest[-1]]) if rest else first
+    return f"{first[:-1]}. {rest[-1]}" if first.endswith(":") else first
 
 
 def _duplicates(survey: Survey) -> Iterator[str]:

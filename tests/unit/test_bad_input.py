@@ -53,6 +53,7 @@ def refusal(monkeypatch, capsys, tmp_path):
         ("--set backbone=resnet18.nope", "resnet18.tv_in1k"),
         ("--set backbone=my.pth", "--set pretrained=my.pth"),
         ("--set method.name=fgd", "Did you mean 'fgde'"),
+        ("--protocol EMDS7", "Did you mean 'emds7'"),
         ("--protocol emds", "Did you mean 'emds7'"),
         ("--protocol emds7", "needs 41 classes, and the data has 8"),
         ("--workers 5", "--workers 4"),
@@ -73,6 +74,7 @@ def test_bad_settings(refusal, images, arguments, message):
     [
         ("draws: 1\ndraws: 2", "duplicate key"),
         ("train: {lr: 1}\ntrain.lr: 2", "set twice"),
+        ("draws:\u00a01\nseeds: 1", "non-breaking spaces"),
         ("- draws", "key: value"),
         ("draws: !!python/object/apply:os.getpid []", "not valid YAML"),
     ],

@@ -97,6 +97,7 @@ def test_every_unreadable_image_is_named_at_once(copy, cache):
     [
         ("path,label\na.png,Daphnia\nb.png,daphnia", "'Daphnia' and 'daphnia' differ only"),
         ("path,label,Label\na.png,x,y", "two columns named 'label'"),
+        ("path,label\na.png,x\0", "control character"),
         ("a.png,x", "It starts with: a.png,x"),
         ("Title\npath,label\nc.png,x", "line 3: no file"),
         ("path,label\na.png,Café".encode("cp1252"), "Save it as 'CSV UTF-8'"),

@@ -15,6 +15,7 @@ import pytest
 import torch
 from markdown_it import MarkdownIt
 from matplotlib.text import Text
+from pyarrow import compute, parquet
 from scipy import stats
 from sklearn.metrics import confusion_matrix, precision_recall_fscore_support
 from typer.testing import CliRunner
@@ -25,6 +26,7 @@ from fscil_ray.backbones.attribution import contributions
 from fscil_ray.cli import app
 from fscil_ray.console.printing import show
 from fscil_ray.experiment.base_model import load_base_model
+from fscil_ray.locations import locate
 from fscil_ray.progress import SILENT
 from fscil_ray.reporting.comparison import comparisons
 from fscil_ray.reporting.comparison_tables import last_accuracy
@@ -248,6 +250,20 @@ def test_moved_images_and_an_unfinished_sweep_give_the_rest_and_name_what_is_mis
     assert len(report.missing) == 2 and "no longer at images" in page and "has not ended" in page
     column = report.table("sweep-1-trials").headers.index("test")
     assert {row[column].value for row in report.table("sweep-1-trials").rows} == {None}
+
+
+def test_a_run_with_no_later_session_and_a_failed_seed_is_reported_to_a_bucket(
+    data, tmp_path, bucket
+):
+    run = made_up_run(data, tmp_path / "run", METHODS[1:], 2, 1, epochs=1, base_classes=8)
+    for name in ("results", "summary", "predictions", "training"):
+        failed = (compute.field("method") == "cosine") & (compute.field("seed") == 0)
+        parquet.write_table(run.table(name).filter(~failed), run.folder / f"{name}.parquet")
+    report = fscil_ray.report(run.folder, out=bucket("paper"), models=False, quiet=True)
+    assert "cosine seed 0 in run: Failed or not yet run." in report.missing
+    rows = {row[0]: (row[2], row[-1].value) for row in report.table("summary").rows}
+    assert rows == {"ranpac": (2, None), "cosine": (1, None)}
+    assert b'id="base-new"' in (locate(bucket("paper")) / "report.html").read_bytes()
 
 
 def test_bad_requests_are_refused(run, tmp_path):

@@ -52,7 +52,7 @@ def confusion(comparison: Comparison, entry: Entry) -> ReportFigure:
 def true_against_predicted(comparison: Comparison) -> ReportFigure:
     figure, panels = _square_panels(comparison, comparison.entries)
     inches = figure.get_figwidth() / panels[0].get_gridspec().ncols  # type: ignore[union-attr]
-    full_area = min(max(60 * inches / len(comparison.classes), 2), 12) ** 2
+    full_area = min(max(60 * inches / len(comparison.classes), 3.5), 12) ** 2
     are_many = len(comparison.classes) * len(panels) > MOST_VECTOR_CLASSES
     for axes, entry in zip(panels, comparison.entries, strict=True):
         true, predicted = np.nonzero((shares := row_shares(entry)) >= LEAST_SHARE)
@@ -69,7 +69,7 @@ def embedding(
     comparison: Comparison, points: Mapping[Entry, np.ndarray], labels: np.ndarray
 ) -> ReportFigure:
     """Colours cannot tell dozens of classes apart, so each one's number marks its medoid."""
-    side = 6.5 if len(points) == 1 or len(comparison.classes) > MOST_NAMED else 4.4
+    side = 6.5 if len(points) == 1 else 4.4
     figure, panels = style.panels(len(points), side, side, columns=2)
     is_base, halo = labels < comparison.base_classes, [withStroke(linewidth=2, foreground="white")]
     for axes, (entry, places) in zip(panels, points.items(), strict=True):
@@ -79,7 +79,7 @@ def embedding(
             )
             for chosen, colour, marker in ((is_base, BASE, "o"), (~is_base, NEW, "^"))
         ]
-        for label in np.unique(labels):
+        for label in np.unique(labels) if len(comparison.classes) <= MOST_NAMED else ():
             own = places[labels == label]
             x, y = own[np.linalg.norm(own[:, None] - own, axis=-1).sum(1).argmin()]
             axes.text(x, y, str(label), ha="center", va="center", size=6.5, path_effects=halo)
