@@ -44,7 +44,8 @@ class Probe:
 
     @property
     def device(self) -> torch.device:
-        return torch.device("cuda" if torch.cuda.is_available() else "cpu")
+        on_gpu = self.job.device != "cpu" and torch.cuda.is_available()
+        return torch.device("cuda" if on_gpu else "cpu")
 
     def activation_maps(self, paths: Sequence[str], size: int) -> np.ndarray:
         """(images, size, size) from 0 to 1, each for the test image's true class."""
