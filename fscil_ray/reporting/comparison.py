@@ -26,7 +26,7 @@ class Entry:
     run: Run
     method: str
     backbone: str
-    sessions: dict[str, np.ndarray]  # by metric: (seeds, draws, sessions)
+    accuracies: np.ndarray  # (seeds, draws, sessions)
     overall: dict[str, np.ndarray]  # by metric, and `seconds`: (seeds, draws)
     curves: dict[str, np.ndarray]  # by training term: (seeds, epochs)
     confusion: np.ndarray  # (true, predicted) at the last session, summed over seeds and draws
@@ -62,9 +62,9 @@ class Entry:
         own = {"method": self.facts["settings"], "train": self.facts["train"]}
         return {key: identity.get(key) for key in shared} | flatten(own)
 
-    def after_session(self, number: int, metric: str = "accuracy") -> np.ndarray:
+    def after_session(self, number: int) -> np.ndarray:
         """A seed's draws share session 0, which therefore counts once."""
-        return self.sessions[metric][:, : None if number else 1, number]
+        return self.accuracies[:, : None if number else 1, number]
 
 
 @dataclass(frozen=True, eq=False)
@@ -90,7 +90,7 @@ class Comparison:
 
     @property
     def session_count(self) -> int:
-        return self.entries[0].sessions["accuracy"].shape[2]
+        return self.entries[0].accuracies.shape[2]
 
     @cached_property
     def paths(self) -> dict[tuple[str, str], list[str]]:
@@ -127,7 +127,7 @@ def _entries(run: Run) -> Iterator[Entry]:
             run,
             method,
             draws["backbone"][0].as_py(),
-            {name: _array(sessions, name, "seed", "draw", "session") for name in SESSION_METRICS},
+            _array(sessions, "accuracy", "seed", "draw", "session"),
             {name: _array(draws, name, "seed", "draw") for name in overall},
             {term: _array(rows, "value", "seed", "epoch") for term, rows in by_term},
             confusions[method],

@@ -7,7 +7,7 @@ from itertools import combinations
 import numpy as np
 
 from fscil_ray.reporting.comparison import Comparison, Entry
-from fscil_ray.reporting.inference import Metric, difference, holm, leaders
+from fscil_ray.reporting.inference import Difference, Metric, difference, holm, leaders
 from fscil_ray.tables.run import BREAKS_EMDS7
 from fscil_ray.tables.table import Measure, Table, is_bold, spread, table
 
@@ -61,13 +61,13 @@ def sessions(comparison: Comparison) -> Table:
 
 def against_best(comparison: Comparison) -> Table:
     best, *others = comparison.entries
-    corrected = holm([difference(entry, best, last_accuracy).p for entry in others])
+    gaps = [difference(entry, best, last_accuracy) for entry in others]
     return table(
         f"Last-session accuracy minus that of {best.label}, on the same draws",
         ["method", "backbone", *GAP_HEADERS, "p (Holm)"],
         (
-            [entry.name, entry.backbone, *_gap(entry, best), Measure(p, style=".2g")]
-            for entry, p in zip(others, corrected, strict=True)
+            [entry.name, entry.backbone, *_cells(gap), Measure(p, style=".2g")]
+            for entry, gap, p in zip(others, gaps, holm([gap.p for gap in gaps]), strict=True)
         ),
         INTERVALS,
     )
@@ -77,7 +77,10 @@ def all_pairs(comparison: Comparison) -> Table:
     return table(
         "Last-session accuracy of each method minus that of each later one, on the same draws",
         ["method", "minus", *GAP_HEADERS],
-        ([a.label, b.label, *_gap(a, b)] for a, b in combinations(comparison.entries, 2)),
+        (
+            [a.label, b.label, *_cells(difference(a, b, last_accuracy))]
+            for a, b in combinations(comparison.entries, 2)
+        ),
         INTERVALS,
         "They are not corrected for their number.",
     )
@@ -161,6 +164,5 @@ def _column(entries: Sequence[Entry], metric: Metric, lower_wins: bool) -> Itera
         yield Measure(cell.value, cell.deviation, bold=entry in marked)
 
 
-def _gap(first: Entry, second: Entry) -> list[object]:
-    gap = difference(first, second, last_accuracy)
+def _cells(gap: Difference) -> list[object]:
     return [gap.seeds, gap.draws, *(Measure(v, style="+.1f") for v in (gap.mean, *gap.interval))]

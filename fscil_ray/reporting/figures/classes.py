@@ -23,7 +23,7 @@ def row_shares(entry: Entry) -> np.ndarray:
 
 
 def confusion_grid(comparison: Comparison) -> ReportFigure:
-    figure, panels = _square_panels(comparison, comparison.entries)
+    figure, panels = _square_panels(comparison)
     _show_matrices(figure, panels, comparison.entries)
     style.label_axes(figure, "Predicted class", "True class")
     return figure
@@ -50,7 +50,7 @@ def confusion(comparison: Comparison, entry: Entry) -> ReportFigure:
 
 
 def true_against_predicted(comparison: Comparison) -> ReportFigure:
-    figure, panels = _square_panels(comparison, comparison.entries)
+    figure, panels = _square_panels(comparison)
     inches = figure.get_figwidth() / panels[0].get_gridspec().ncols  # type: ignore[union-attr]
     full_area = min(max(60 * inches / len(comparison.classes), 3.5), 12) ** 2
     are_many = len(comparison.classes) * len(panels) > MOST_VECTOR_CLASSES
@@ -89,9 +89,8 @@ def embedding(
     return figure
 
 
-def _square_panels(
-    comparison: Comparison, entries: Sequence[Entry]
-) -> tuple[ReportFigure, list[Axes]]:
+def _square_panels(comparison: Comparison) -> tuple[ReportFigure, list[Axes]]:
+    entries = comparison.entries
     columns = min(5, max(3, math.ceil(math.sqrt(len(entries)))))
     side = min(4.5, max(2.2, 9 / min(columns, len(entries))))
     figure, panels = style.panels(len(entries), side, side, columns)

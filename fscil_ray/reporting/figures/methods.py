@@ -2,7 +2,7 @@
 
 import math
 import textwrap
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -10,7 +10,7 @@ from matplotlib.collections import LineCollection
 from matplotlib.ticker import MaxNLocator
 
 from fscil_ray.reporting.comparison import Comparison, Entry
-from fscil_ray.reporting.comparison_tables import last_accuracy
+from fscil_ray.reporting.comparison_tables import last_accuracy, measure
 from fscil_ray.reporting.figures import style
 from fscil_ray.reporting.figures.style import COLOURS, DASHES, MARKERS, ReportFigure
 from fscil_ray.reporting.inference import difference
@@ -23,9 +23,7 @@ Curve = tuple[np.ndarray, np.ndarray, np.ndarray]  # x, mean and deviation
 def accuracy_curves(comparison: Comparison) -> ReportFigure:
     def curve(entry: Entry) -> Curve:
         numbers = range(comparison.session_count)
-        means, deviations = np.transpose(
-            [style.mean_and_deviation(entry.after_session(number)) for number in numbers]
-        )
+        means, deviations = _means_and_deviations(map(entry.after_session, numbers))
         return np.array(numbers), means, deviations
 
     return _curves(comparison.entries, curve, "Session", "Test accuracy (%)")
@@ -64,7 +62,7 @@ def base_against_new(comparison: Comparison) -> ReportFigure:
     figure, [axes] = style.panels(1, 7, 0.6 + ROW_INCHES * len(entries))
     rows, marks = np.arange(len(entries)), list[Any]()
     for n, metric in enumerate(("base_accuracy", "novel_accuracy")):
-        means, bars = np.transpose([style.mean_and_deviation(e.overall[metric]) for e in entries])
+        means, bars = _means_and_deviations(entry.overall[metric] for entry in entries)
         marks.append(axes.errorbar(means, rows, xerr=bars, fmt=MARKERS[n], color=COLOURS[n]))
     style.name_rows(axes, [entry.label for entry in entries])
     axes.set(xlim=(-1, 101), xlabel="Test accuracy after the last session (%)")
@@ -113,6 +111,11 @@ def _curves(
         axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
     style.label_axes(figure, across, up)
     return figure
+
+
+def _means_and_deviations(scores: Iterable[np.ndarray]) -> np.ndarray:
+    """As the tables have them. What they leave blank becomes NaN, which is not drawn."""
+    return np.array([(cell.value, cell.deviation) for cell in map(measure, scores)], float).T
 
 
 def _by_epoch(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

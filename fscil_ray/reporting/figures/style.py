@@ -8,7 +8,6 @@ from contextlib import AbstractContextManager
 from typing import Any
 
 import matplotlib
-import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.layout_engine import ConstrainedLayoutEngine
@@ -97,12 +96,6 @@ def name_rows(axes: Axes, names: Sequence[str]) -> None:
 def shortened(name: str, length: int = LONGEST_NAME) -> str:
     half = (length - 1) // 2
     return name if len(name) <= length else f"{name[:half]}…{name[-half:]}"
-
-
-def mean_and_deviation(values: np.ndarray) -> tuple[float, float]:
-    """NaN, which is not drawn, stands for the deviation of one value."""
-    known = values[~np.isnan(values)]
-    return known.mean() if len(known) else np.nan, known.std(ddof=1) if known[1:].size else np.nan
 
 
 def _without_glyph_warnings() -> AbstractContextManager:
