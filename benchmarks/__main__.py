@@ -17,7 +17,7 @@ WITHOUT_REAL_DATA = (
 )
 
 app = typer.Typer(add_completion=False, rich_markup_mode=None, pretty_exceptions_enable=False)
-for benchmark in (*WITHOUT_REAL_DATA, loop.accuracy, classifier.unknown):
+for benchmark in (*WITHOUT_REAL_DATA, loop.graphs, loop.accuracy, classifier.unknown):
     app.command()(benchmark)
 
 

@@ -19,7 +19,7 @@ from torch.utils.data import DataLoader, Dataset
 from torchvision import transforms
 from torchvision.transforms.functional import resized_crop, to_tensor
 
-from benchmarks.measure import DEVICE, HAS_GPU, steady_rate
+from benchmarks.measure import DEVICE, FULL_SIZE, steady_rate
 from fscil_ray.backbones.backbone import Backbone, create_network
 from fscil_ray.cache.folder import Cache
 from fscil_ray.config.sources import Settings, build_config, flatten, read_yaml
@@ -36,7 +36,7 @@ from fscil_ray.training.objective import Batch, Task
 from fscil_ray.views import colour, crops
 
 LOADER_WORKERS = min(8, granted_cpus())
-STEPS_WITHOUT_LOADER = 20 if HAS_GPU else 1
+STEPS_WITHOUT_LOADER = 20 if FULL_SIZE else 1
 
 Box = tuple[int, int, int, int]  # top, left, height, width
 
@@ -125,7 +125,7 @@ def train_plainly(job: Job, data: Path, tested: bool = False) -> Timing:
     network = create_network(spec.name, **spec.options)
     if spec.weights:
         network.load_state_dict(load_file(job.cache.fetch(spec.weights)))
-    backbone = PlainBackbone(network, spec, bf16=False)
+    backbone = PlainBackbone(network, spec, "fp32")
     task = Task(job.split.protocol.base_classes, len(base.labels), recipe, torch.Tensor)
     objective = job.method.objective(backbone, task).to(DEVICE).train()
     weights = [weight for weight in objective.parameters() if weight.requires_grad]
@@ -150,7 +150,7 @@ def train_plainly(job: Job, data: Path, tested: bool = False) -> Timing:
         recipe.batch_size,
         sampler=torch.utils.data.RandomSampler(dataset, num_samples=count),
         num_workers=LOADER_WORKERS,
-        pin_memory=HAS_GPU,
+        pin_memory=FULL_SIZE,
         persistent_workers=True,
     )
     epoch_seconds = []

@@ -4,13 +4,14 @@ import os
 import statistics
 from collections.abc import Iterator
 from concurrent.futures import ProcessPoolExecutor
+from dataclasses import replace
 from itertools import product
 from multiprocessing import get_context
 from pathlib import Path
 from unittest import mock
 
 from benchmarks.baseline import plan, train_plainly
-from benchmarks.measure import DEVICE, HAS_GPU, hardware, scratch, steady_rate
+from benchmarks.measure import DEVICE, FULL_SIZE, hardware, scratch, steady_rate
 from benchmarks.photos import photos
 from benchmarks.training import UNTRAINED
 from fscil_ray.console.printing import show
@@ -41,14 +42,14 @@ def inputs() -> None:
     with scratch() as folder, ProcessPoolExecutor(1, get_context("spawn")) as ours:
         with mock.patch.dict(os.environ, FOR_SPEED):  # a process as Ray's workers are started
             ours.submit(int).result()
-        rows = list(_input_rows(photos(folder, 3, 2600 if HAS_GPU else 290), ours))
+        rows = list(_input_rows(photos(folder, 3, 2600 if FULL_SIZE else 290), ours))
     show([table(f"Other inputs: {hardware()}", headers, rows)])
 
 
 def _input_rows(data: Path, ours: ProcessPoolExecutor) -> Iterator[list[object]]:
-    steps, epochs = (16, 7) if HAS_GPU else (2, 2)
+    steps, epochs = (16, 7) if FULL_SIZE else (2, 2)
     for backbone, size, batch in product(BACKBONES, (32, 84, 224), (32, 256)):
-        if HAS_GPU or batch * size**2 <= MOST_CPU_PIXELS:
+        if FULL_SIZE or batch * size**2 <= MOST_CPU_PIXELS:
             given = {"backbone": backbone, "image_size": size, "train.batch_size": batch}
             count = max(steps * batch, 256 if size == 32 else 0)
             job = _job(data, given | {"train.epochs": epochs}, count)
@@ -60,7 +61,7 @@ def _input_rows(data: Path, ours: ProcessPoolExecutor) -> Iterator[list[object]]
 
 def streaming() -> None:
     """Images streamed from the pack against resident ones, in the lightest step: `cosine`'s."""
-    size, count, batch = (224, 4096, 128) if HAS_GPU else (32, 512, 32)
+    size, count, batch = (224, 4096, 128) if FULL_SIZE else (32, 512, 32)
     with scratch() as folder:
         settings = {"image_size": size, "train.batch_size": batch, "train.epochs": 5}
         job = _job(photos(folder, 3, count * 6 // 10), settings, count)
@@ -71,11 +72,29 @@ def streaming() -> None:
     show([table(f"Images/s at {size} pixels: {hardware()}", ["resident", "streamed", ""], [row])])
 
 
+def graphs() -> None:
+    """ResNet-20 at 32 pixels under a cosine schedule, with and without CUDA graphs."""
+    count, batch, epochs = (8192, 256, 6) if FULL_SIZE else (200, 4, 2)
+    settings = {"backbone": "resnet20", "image_size": 32, "compile": False}
+    settings |= {"train.batch_size": batch, "train.epochs": epochs}
+    rows = []
+    with scratch() as folder:
+        data = photos(folder, 3, count * 6 // 10, (32, 32))
+        for method in ("cosine", "savc"):
+            job = _job(data, settings | {"method": method}, count)
+            assert job.recipe is not None
+            job = replace(job, recipe=replace(job.recipe, warm_up=0))
+            plain, graphed = _rate(replace(job, cuda_graphs=False)), _rate(job)
+            rows.append([method, f"{plain:.0f}", f"{graphed:.0f}", f"{graphed / plain:.2f}"])
+    title = f"Images/s, batch {batch}: {hardware()}"
+    show([table(title, ["method", "plain", "as a graph", "x"], rows)])
+
+
 def accuracy(data: Path, seeds: int = 3) -> None:
     """SAVC on both paths, on 41 real classes. On a CPU, at 32 pixels and 5 epochs."""
     settings = {"method.name": "savc", "protocol.name": "emds7", "seeds": seeds, "draws": 10}
     reduced = {"image_size": 32, "train.epochs": 5, "train.batch_size": 32, "method.local_crops": 2}
-    settings |= {"train.epochs": 30, "compile": True} if HAS_GPU else reduced
+    settings |= {"train.epochs": 30, "compile": True} if FULL_SIZE else reduced
     results: dict[str, list[float]] = {"baseline": [], "ours": []}
     with scratch():
         for job in plan(data, settings):

@@ -18,12 +18,14 @@ import psutil
 import torch
 
 import fscil_ray
-from fscil_ray.backbones.backbone import uses_bf16
 from fscil_ray.distributed.grants import granted_cpus
+from fscil_ray.hardware import CPU, local_node, number_format, open_card
 from fscil_ray.outputs.run_folder import Run
 
-HAS_GPU = torch.cuda.is_available()
-DEVICE = torch.device("cuda" if HAS_GPU else "cpu")
+MACHINE = local_node()
+HAS_GPU = bool(MACHINE.gpus)
+FULL_SIZE = HAS_GPU and "FSCIL_BENCH_SHRUNK" not in os.environ
+DEVICE = open_card(number=MACHINE.cards.first) if HAS_GPU else CPU
 IN_PYTHON = "import fscil_ray, sys; fscil_ray.run(sys.argv[1], sys.argv[2], config=sys.argv[3])"
 
 
@@ -35,8 +37,8 @@ class Measurement:
 
 
 def hardware() -> str:
-    precision = "bf16" if uses_bf16("auto", DEVICE) else "no bf16"
-    kind = torch.cuda.get_device_name() if HAS_GPU else torch.backends.cpu.get_cpu_capability()
+    precision = number_format("auto", "auto", [MACHINE])
+    kind = MACHINE.cards.name or torch.backends.cpu.get_cpu_capability()
     return f"{kind}, {granted_cpus()} cores, {precision}, torch {torch.__version__}"
 
 

@@ -10,7 +10,7 @@ from torch import Tensor
 from torch.utils.flop_counter import FlopCounterMode
 
 from benchmarks.baseline import plan
-from benchmarks.measure import DEVICE, HAS_GPU, hardware, scratch
+from benchmarks.measure import DEVICE, FULL_SIZE, hardware, scratch
 from benchmarks.photos import photos
 from fscil_ray.console.printing import show
 from fscil_ray.experiment.base_model import initial_backbone
@@ -20,16 +20,17 @@ from fscil_ray.methods.continual import Continual
 from fscil_ray.methods.registry import METHODS
 from fscil_ray.tables.table import table
 from fscil_ray.training.images import Resident
-from fscil_ray.training.loop import batches, in_training, step
+from fscil_ray.training.loop import batches, in_training
 from fscil_ray.training.objective import Objective, Task
 from fscil_ray.training.recipe import Recipe
+from fscil_ray.training.step import Step
 from fscil_ray.training.worker import Worker
 
-STEPS = 10 if HAS_GPU else 2
+STEPS = 10 if FULL_SIZE else 2
 SETTINGS = {
     "backbone": "resnet18",
     "pretrained": False,
-    "image_size": 224 if HAS_GPU else 64,
+    "image_size": 224 if FULL_SIZE else 64,
     "train": {"batch_size": 32, "lr": 1e-4},
     "protocol": {"base_classes": 12, "base_samples": 6, "ways": 3, "shots": 3},
     "method.exemplars": 2,
@@ -93,13 +94,14 @@ def _timed(job: Job, objective: Objective, indices: Tensor, recipe: Recipe) -> t
     images = Resident(pixels[indices].to(DEVICE), labels[indices].to(DEVICE))
     batch = next(batches(images, recipe, torch.Generator(DEVICE), worker))
     optimiser = recipe.build_optimiser(groups := objective.to(DEVICE).groups())
-    with in_training(objective, groups, recipe, worker) as model:
+    step = Step(objective, optimiser, worker, scaled=job.number_format == "fp16")
+    with in_training(objective, groups, recipe, worker):
         with FlopCounterMode(display=False) as counter:
-            step(model, optimiser, batch, worker)
+            step(batch)
         seconds = []
         for _ in range(STEPS):
             started = time.perf_counter()
-            step(model, optimiser, batch, worker)["loss"].item()
+            step(batch)["loss"].item()
             seconds.append(time.perf_counter() - started)
     counts = counter.get_flop_counts()["Global"]
     return min(seconds), sum(n for operation, n in counts.items() if "conv" in str(operation))

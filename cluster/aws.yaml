@@ -20,7 +20,7 @@ available_node_types:
     resources: {CPU: 0}
     node_config:
       InstanceType: m6i.2xlarge
-      # Ubuntu 24.04 with the NVIDIA driver, in your region. Ray's default has too old a Python.
+      # Ubuntu 24.04 with NVIDIA driver 580 or later, in your region. Ray's default is too old.
       ImageId: &image REPLACE_ME
       BlockDeviceMappings:
         - {DeviceName: /dev/sda1, Ebs: {VolumeSize: 300, VolumeType: gp3}}
@@ -46,8 +46,8 @@ file_mounts:
 rsync_exclude: [__pycache__]
 
 setup_commands:
-  # A new instance may still be running its own apt.
-  - for try in $(seq 30); do sudo apt-get update -q && sudo apt-get install -qy python3-venv && break; sleep 10; done
+  # A new instance may still be running its own apt. Compiling needs gcc and Python's headers.
+  - for try in $(seq 30); do sudo apt-get update -q && sudo apt-get install -qy python3-venv python3-dev gcc && break; sleep 10; done
   - test -x ~/fscil-venv/bin/pip || python3 -m venv ~/fscil-venv
   # Pinned, because a worker that starts next week must get the head's Ray.
   - cd ~/fscil-ray && ~/fscil-venv/bin/pip install --quiet '.[cluster]' ray==2.61.0

@@ -4,6 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from fscil_ray.errors import JobError, UserError
+from fscil_ray.version import VERSION
 
 if TYPE_CHECKING:
     from fscil_ray.classifier.model import Classifier
@@ -17,6 +18,7 @@ if TYPE_CHECKING:
     from fscil_ray.workflows.run import run
     from fscil_ray.workflows.sweep import plan_sweep, sweep
 
+__version__ = VERSION
 __all__ = [
     "Classifier",
     "JobError",

@@ -7,6 +7,7 @@ stays outside them and so never causes a recompile, and a method needs no care t
 
 import os
 import shutil
+import sysconfig
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -14,11 +15,11 @@ from functools import cache, wraps
 from importlib.util import find_spec
 from pathlib import Path
 from typing import ParamSpec, TypeVar
-from unittest import mock
 
 import torch
 
 from fscil_ray.errors import describe
+from fscil_ray.temporary import attributes, environment
 
 BACKEND = "inductor"
 MOST_VARIANTS = 1024  # of one function, over all the backbones and sizes that a sweep may try
@@ -59,17 +60,21 @@ def _compiled(function: Callable, backend: str) -> Callable:
 @contextmanager
 def not_compiling() -> Iterator[None]:
     """For a few passes in other shapes, which would never repay their compiling."""
-    with mock.patch.object(_switch, "on", False):
+    with attributes(_switch, on=False):
         yield
 
 
 def missing_compiler(device: torch.device) -> str | None:
+    """The name of something that compiling for this device needs, and the machine lacks."""
     if device.type == "cuda" and not find_spec("triton"):
         return "Triton"
     # Triton builds its launchers with a C compiler.
     variable, names = ("CC", "gcc clang") if device.type == "cuda" else ("CXX", "g++ clang++")
     candidates = [os.environ[variable]] if variable in os.environ else names.split()
-    return None if any(map(shutil.which, candidates)) else candidates[0]
+    if not any(map(shutil.which, candidates)):
+        return candidates[0]
+    has_header = Path(sysconfig.get_path("include"), "Python.h").exists()
+    return None if has_header else "Python.h (the package python3-dev)"
 
 
 @contextmanager
@@ -78,8 +83,8 @@ def compiling(folder: Path, say: Callable[[str], None]) -> Iterator[None]:
     from torch import _dynamo, _functorch  # seconds of imports
 
     with (
-        mock.patch.dict(os.environ, TORCHINDUCTOR_CACHE_DIR=str(folder)),
-        mock.patch.multiple(_switch, on=True, say=say),
+        environment({"TORCHINDUCTOR_CACHE_DIR": str(folder)}),
+        attributes(_switch, on=True, say=say),
         # Splitting for DDP gains nothing here, as a step passes through the backbone many times.
         _dynamo.config.patch(
             recompile_limit=MOST_VARIANTS,

@@ -1,9 +1,17 @@
 """The failures that are reported in words rather than with a traceback."""
 
 import errno
+import re
 import traceback
 from dataclasses import dataclass, field
 from typing import Literal
+
+# Torch has a class for only some of these, and this module must load without torch.
+OUT_OF_MEMORY = re.compile(r"out of memory|can't allocate memory|_ALLOC(ATION)?_FAILED")
+CARD_ERROR = re.compile(
+    r"CUDA error|CUDA driver error|cuDNN error|CUBLAS_STATUS|NCCL error|\[CUDA\]"
+)
+NUMBER_FORMAT = re.compile(r"(?i:float16)|\bHalf|unable to find an engine")
 
 
 class UserError(ValueError):
@@ -15,7 +23,7 @@ class JobError(RuntimeError):
 
 
 class Diverged(JobError):
-    """A loss that is not finite. The loop's caller says in which session."""
+    """A loss or a feature that is not finite."""
 
 
 class Pruned(JobError):
@@ -24,10 +32,14 @@ class Pruned(JobError):
 
 @dataclass(frozen=True)
 class Failure:
-    """Why a job has no outcome. `lost` means that a process or node died under it."""
+    """Why a job has no outcome.
+
+    `lost` means that a process or node died under it, `card` that CUDA failed, and `numbers` that
+    its number format may be to blame.
+    """
 
     reason: str
-    kind: Literal["error", "memory", "lost", "disk", "pruned"] = "error"
+    kind: Literal["error", "memory", "card", "numbers", "lost", "disk", "pruned"] = "error"
     details: str = field(default="", compare=False)  # for the log
 
     @classmethod
@@ -37,10 +49,23 @@ class Failure:
             return cls(reason, "pruned")
         if is_disk_full(error):
             return cls(reason, "disk", details)
-        # torch has a class for a full GPU, but only a message for a full host.
-        if "MemoryError" in type(error).__name__ or "can't allocate memory" in str(error):
-            return cls(f"out of memory ({reason}); try a lower train.batch_size", "memory", details)
+        if is_out_of_memory(error):
+            advice = getattr(error, "__notes__", ["try a lower image_size"])[-1]
+            return cls(f"out of memory ({reason}); {advice}", "memory", details)
+        if is_card_error(error):
+            return cls(reason, "card", details)
+        if isinstance(error, Diverged) or NUMBER_FORMAT.search(str(error)):
+            return cls(reason, "numbers", details)
         return cls(reason, "error", details)
+
+
+def is_out_of_memory(error: BaseException) -> bool:
+    return "MemoryError" in type(error).__name__ or bool(OUT_OF_MEMORY.search(str(error)))
+
+
+def is_card_error(error: BaseException) -> bool:
+    """After most of these, nothing in the same process can use the card again."""
+    return bool(CARD_ERROR.search(str(error))) and not is_out_of_memory(error)
 
 
 def describe(error: BaseException) -> str:

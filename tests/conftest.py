@@ -3,7 +3,9 @@ import os
 import uuid
 from urllib.parse import urlencode
 
+import numpy as np
 import pytest
+from PIL import Image
 from pyarrow.fs import S3FileSystem
 
 from fscil_ray.cache.folder import Cache
@@ -23,6 +25,17 @@ def cache(tmp_path, monkeypatch):
 def images(tmp_path_factory):
     """8 classes x 24 generated images. Tests that alter them work on a copy."""
     return generate_microorganisms(tmp_path_factory.mktemp("data") / "images", 8, 24)
+
+
+@pytest.fixture(scope="session")
+def noise(tmp_path_factory):
+    root, chance = tmp_path_factory.mktemp("noise"), np.random.default_rng(0)
+    for label in range(68):
+        (root / str(label)).mkdir()
+        for number in range(6):
+            pixels = chance.integers(0, 256, (8, 8, 3), dtype=np.uint8)
+            Image.fromarray(pixels).save(root / f"{label}/{number}.png")
+    return root
 
 
 @pytest.fixture

@@ -12,12 +12,14 @@ from safetensors.torch import load_file
 from torch import Tensor, nn
 from torch.nn import functional
 
+from fscil_ray.backbones.single_pixels import guard_single_pixels
 from fscil_ray.backbones.stem import use_block_stem
 from fscil_ray.compiling import compilable, not_compiling
-from fscil_ray.config.schema import Precision
+from fscil_ray.hardware import NumberFormat
 from fscil_ray.tensors import prefixed, under
 
 EXTRA = "extra."
+HALF_TYPES = {"bf16": torch.bfloat16, "fp16": torch.float16}
 
 
 @dataclass(frozen=True)
@@ -42,14 +44,16 @@ class BackboneSpec:
         return "img_size" in self.options and "dynamic_img_size" not in self.options
 
     def build(
-        self, weights: Path | None, device: torch.device, precision: Precision = "fp32"
+        self, weights: Path | None, device: torch.device, number_format: NumberFormat = "fp32"
     ) -> "Backbone":
         network = create_network(self.name, **self.options)
         if weights:
             network.load_state_dict(load_file(weights))
         if device.type == "cuda":
             use_block_stem(network)
-        backbone = Backbone(network, self, uses_bf16(precision, device)).to(device)
+        if number_format != "fp32":
+            guard_single_pixels(network)
+        backbone = Backbone(network, self, number_format).to(device)
         for parameter in backbone.parameters():
             if parameter.ndim == 4:
                 parameter.data = parameter.data.contiguous(memory_format=torch.channels_last)
@@ -65,15 +69,6 @@ def create_network(name: str, **options: Any) -> Any:
     return timm.create_model(name, num_classes=0, **options)
 
 
-def uses_bf16(precision: Precision, device: torch.device) -> bool:
-    """Emulated bf16 is slower than fp32, so `auto` asks for the instructions."""
-    if precision != "auto":
-        return precision == "bf16"
-    if device.type == "cuda":
-        return torch.cuda.is_bf16_supported(including_emulation=False)
-    return torch.cpu._is_avx512_bf16_supported()
-
-
 def batch_norms(model: nn.Module) -> list[Any]:
     return [module for module in model.modules() if getattr(module, "track_running_stats", False)]
 
@@ -84,14 +79,14 @@ def to_unit_range(pixels: Tensor) -> Tensor:
 
 
 class Backbone(nn.Module):
-    """Only the network runs in bf16: augmentation, the DCT and the losses stay in float32."""
+    """Only the network runs in 16 bits: augmentation, the DCT and the losses stay in float32."""
 
     mean: Tensor
     std: Tensor
 
-    def __init__(self, network: Any, spec: BackboneSpec, bf16: bool) -> None:
+    def __init__(self, network: Any, spec: BackboneSpec, number_format: NumberFormat) -> None:
         super().__init__()
-        self.network, self.spec, self.bf16 = network, spec, bf16
+        self.network, self.spec, self.number_format = network, spec, number_format
         self.extra: Any = nn.Module()  # a method's own layers, which are saved with the network
         self.register_buffer("mean", torch.tensor(spec.mean)[:, None, None], persistent=False)
         self.register_buffer("std", torch.tensor(spec.std)[:, None, None], persistent=False)
@@ -160,7 +155,7 @@ class Backbone(nn.Module):
 
     def frozen_copy(self) -> "Backbone":
         """Of the network alone."""
-        copy = _Frozen(deepcopy(self.network), self.spec, self.bf16)
+        copy = _Frozen(deepcopy(self.network), self.spec, self.number_format)
         return copy.to(self.mean.device).requires_grad_(False).eval()
 
     @contextmanager
@@ -190,7 +185,9 @@ class Backbone(nn.Module):
                 norm.track_running_stats = True
 
     def _autocast(self) -> AbstractContextManager:
-        return torch.autocast(self.mean.device.type, torch.bfloat16) if self.bf16 else nullcontext()
+        if self.number_format == "fp32":
+            return nullcontext()
+        return torch.autocast(self.mean.device.type, HALF_TYPES[self.number_format])
 
 
 class _Frozen(Backbone):

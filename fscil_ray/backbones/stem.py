@@ -17,14 +17,14 @@ RESNET_STEM = {
 class BlockStem(nn.Conv2d):
     """The same weights and result, as a 4x4 convolution with stride 1 on 2x2 blocks of pixels.
 
-    Three input channels leave most of a tensor core idle, and a block has twelve.
+    Tensor cores want channels in multiples of 8. With a fourth colour of zeros, a block has 16.
     """
 
     def forward(self, images: Tensor) -> Tensor:
         height, width = images.shape[-2:]
         # A leading row and column of zeros make the kernel 8x8, which is whole blocks.
-        kernel = functional.pixel_unshuffle(functional.pad(self.weight, (1, 0, 1, 0)), 2)
-        padded = functional.pad(images, (4, 2 + width % 2, 4, 2 + height % 2))
+        kernel = functional.pixel_unshuffle(functional.pad(self.weight, (1, 0, 1, 0, 0, 1)), 2)
+        padded = functional.pad(images, (4, 2 + width % 2, 4, 2 + height % 2, 0, 1))
         blocks = functional.pixel_unshuffle(padded, 2).permute(0, 2, 3, 1).contiguous()
         return functional.conv2d(blocks.permute(0, 3, 1, 2), kernel, self.bias)
 

@@ -5,9 +5,10 @@ The driver holds them for its workers: they need no shared disk, and end if the 
 
 from typing import Self
 
-from filelock import BaseFileLock, Timeout
+from filelock import BaseFileLock
 
 from fscil_ray.cache.folder import Cache
+from fscil_ray.locks import try_to_lock
 
 
 class Claims:
@@ -17,12 +18,7 @@ class Claims:
 
     def take(self, key: str) -> bool:
         """False, at once, if this command or another already holds the key."""
-        if key in self.held:
-            return False
-        lock = self.cache.lock(key)
-        try:
-            lock.acquire(blocking=False)
-        except Timeout:
+        if key in self.held or not (lock := try_to_lock(self.cache.folder("locks") / key)):
             return False
         self.held[key] = lock
         return True

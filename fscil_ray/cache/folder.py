@@ -9,12 +9,13 @@ from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from filelock import BaseFileLock, FileLock
+from filelock import BaseFileLock
 from platformdirs import user_cache_path
 from safetensors import safe_open
 
 from fscil_ray.errors import UserError
 from fscil_ray.files import write_bytes
+from fscil_ray.locks import lock_at
 
 UPKEEP, ALIVE = "upkeep", "alive"  # the names of two locks
 
@@ -71,7 +72,7 @@ class Cache:
 
     def lock(self, key: str) -> BaseFileLock:
         """Held while a product is computed, so that a second command waits and reuses it."""
-        return FileLock(self.folder("locks") / key)
+        return lock_at(self.folder("locks") / key)
 
     @contextmanager
     def tenancy(self) -> Iterator["Cache"]:
@@ -79,7 +80,7 @@ class Cache:
         tenant = uuid.uuid4().hex
         with self.lock(UPKEEP):
             scratch = self.folder(f"scratch/{tenant}")
-            alive = FileLock(scratch / ALIVE).acquire()
+            alive = lock_at(scratch / ALIVE).acquire()
         try:
             with alive:
                 yield replace(self, tenant=tenant)

@@ -12,12 +12,12 @@ from pathlib import Path
 from stat import S_ISREG
 from typing import Any
 
-from filelock import FileLock, Timeout
 from pydantic import ByteSize, TypeAdapter, ValidationError
 
 from fscil_ray.cache.folder import ALIVE, UPKEEP, Cache, cache_root
 from fscil_ray.cache.keys import KEY_LENGTH
 from fscil_ray.errors import UserError
+from fscil_ray.locks import try_to_lock
 
 DEFAULT_LIMIT = "50GB"
 KINDS = {
@@ -29,7 +29,6 @@ KINDS = {
     "sessions": "trained sessions",
     "probes": "maps and plots of reports",
     "compiled": "compiled code",
-    "snapshots": "store snapshots",
     "copies": "copies from a driver",
 }
 MARKERS = ("used", "locks")
@@ -119,10 +118,10 @@ def _kept_keys(cache: Cache) -> set[str]:
         if not OURS.fullmatch(scratch.name):
             continue
         with suppress(FileNotFoundError):  # its command has just ended
-            try:
-                with FileLock(scratch / ALIVE, blocking=False):
-                    shutil.rmtree(scratch, ignore_errors=True)
-            except Timeout:
+            if abandoned := try_to_lock(scratch / ALIVE):
+                abandoned.release()
+                shutil.rmtree(scratch, ignore_errors=True)
+            else:
                 kept.update(k for file in scratch.glob("*.keep") for k in file.read_text().split())
     return kept
 

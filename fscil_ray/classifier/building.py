@@ -19,12 +19,12 @@ from fscil_ray.experiment.embeddings import compute_embeddings, embed, load_embe
 from fscil_ray.experiment.job import Job
 from fscil_ray.experiment.learning import recall
 from fscil_ray.experiment.sessions import Outcome
+from fscil_ray.hardware import CPU
 from fscil_ray.heads.prototypes import PrototypeHead, State
 from fscil_ray.locations import Location
 from fscil_ray.progress import ProgressBoard
 from fscil_ray.training.worker import Worker
 
-CPU = torch.device("cpu")
 SPARE_CLASSES, SPARE_IMAGES = 20, 8
 
 Plan = Callable[[Protocol, Division], Job]

@@ -10,7 +10,7 @@ from pydantic import BaseModel
 from torch import Tensor
 
 from fscil_ray.evaluation.metrics import session_metrics
-from fscil_ray.heads.prototypes import PrototypeHead
+from fscil_ray.heads.prototypes import PrototypeHead, best_classes
 
 KEPT_SHARE = 0.95
 ALIKE_SHARE = 0.75
@@ -54,7 +54,7 @@ class Evidence:
     ) -> None:
         """`order` has the label of each of the head's classes."""
         if len(images):
-            best, numbers = head(images).max(1)
+            best, numbers = best_classes(head, images)
             self.scores[FITTED] += best.tolist()
             self.distinct[FITTED] += len(images)
             self.labels += labels.tolist()
@@ -72,7 +72,7 @@ class Evidence:
                 taught = head.copy()
                 taught.add_classes(torch.cat([pool[:shots] for pool in mixed]), labels)
                 rest = torch.cat([pool[shots:] for pool in mixed])
-                self.scores[shots] += taught(rest).amax(1).tolist()
+                self.scores[shots] += best_classes(taught, rest)[0].tolist()
 
     def calibration(self) -> Calibration:
         enough = {n: s for n, s in self.scores.items() if self.distinct[n] >= LEAST_IMAGES}

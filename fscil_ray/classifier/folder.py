@@ -8,7 +8,6 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from filelock import FileLock
 from pydantic import BaseModel, TypeAdapter
 from safetensors import SafetensorError, safe_open
 from safetensors.torch import load_file
@@ -20,6 +19,7 @@ from fscil_ray.errors import UserError, describe
 from fscil_ray.files import atomic, read_json, write_json
 from fscil_ray.heads.prototypes import State
 from fscil_ray.locations import Location
+from fscil_ray.locks import lock_at
 from fscil_ray.methods.method import Method
 from fscil_ray.methods.registry import build_methods
 from fscil_ray.outputs.folder import FORMAT_VERSIONS
@@ -149,7 +149,7 @@ def changing(folder: Path) -> Iterator[None]:
     """Waits for any other change. The system frees the lock of a killed process."""
     if not os.access(folder, os.W_OK):
         raise UserError(f"Cannot change {folder}, which is read-only. Copy it elsewhere first.")
-    with FileLock(folder / LOCK):
+    with lock_at(folder / LOCK):
         yield
 
 

@@ -1,4 +1,4 @@
-"""A saved model in use: on a CPU, without Ray, its training images or the network."""
+"""A saved model in use: without Ray, its training images or the network."""
 
 import os
 from collections.abc import Iterable, Iterator
@@ -12,16 +12,16 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from fscil_ray.backbones.backbone import to_unit_range
 from fscil_ray.cache.keys import file_digest
 from fscil_ray.classifier import folder as stored
 from fscil_ray.classifier.calibration import FITTED, Calibration
+from fscil_ray.classifier.embedder import Embedder
 from fscil_ray.classifier.folder import Knowledge, KnownClass
+from fscil_ray.config.schema import Config, validate
 from fscil_ray.data.entries import class_name
 from fscil_ray.data.images import read_or_explain
 from fscil_ray.data.walking import image_files, is_image_name
 from fscil_ray.errors import UserError
-from fscil_ray.experiment.embeddings import batch_size
 from fscil_ray.heads.prototypes import PrototypeHead
 from fscil_ray.locations import AnyPath
 from fscil_ray.messages import bullets, counted, did_you_mean, first_few
@@ -46,13 +46,18 @@ class Addition:
 
 
 class Classifier:
-    """The model in a folder from `fit`, or in a run's `model/`. Each change is saved at once."""
+    """The model in a folder from `fit`, or in a run's `model/`. Each change is saved at once.
 
-    def __init__(self, folder: AnyPath) -> None:
+    `device` is cpu, cuda, or auto for the quickest that works.
+    """
+
+    def __init__(self, folder: AnyPath, *, device: str = "auto") -> None:
+        checked = validate(Config, {"device": device}).device
         self.folder = Path(folder).expanduser().absolute()
         self._facts = stored.read_facts(self.folder)
         self._method = stored.read_method(self._facts)
         self._backbone = stored.read_backbone(self.folder, self._facts, self._method)
+        self._embedder = Embedder(self._method, self._backbone, checked)
         self._reload()
 
     @property
@@ -161,16 +166,14 @@ class Classifier:
 
     def _embedded(self, files: Iterator[Path]) -> Iterator[tuple[list[Path], list[Tensor | str]]]:
         """Batch by batch: each file's embedding, or why it has none."""
-        rule, count = self._facts.images, batch_size(self._method, self._backbone)
+        rule = self._facts.images
         with ThreadPoolExecutor(readers := torch.get_num_threads()) as threads:
-            while batch := list(islice(files, max(count, readers))):
+            while batch := list(islice(files, max(self._embedder.batch_size, readers))):
                 read = list(
                     threads.map(lambda f: read_or_explain(f, rule.size, rule.resize), batch)
                 )
                 pictures = [picture for picture in read if not isinstance(picture, str)]
-                parts = torch.from_numpy(np.stack(pictures)).split(count) if pictures else ()
-                embedded = (self._method.embed(self._backbone, to_unit_range(p)) for p in parts)
-                rows = (row for part in embedded for row in part)
+                rows = iter(self._embedder(np.stack(pictures)) if pictures else ())
                 yield batch, [p if isinstance(p, str) else next(rows) for p in read]
 
     def _learnable(self, images: Images) -> tuple[dict[str, Tensor], list[str]]:

@@ -19,6 +19,7 @@ commands = Typer()
 
 Model = Annotated[Path, Argument(help="A folder from 'fscil fit', or a run's model/.")]
 ClassName = Annotated[str, Argument(metavar="CLASS", help="The class's name.")]
+DeviceName = Annotated[str, Option(metavar="NAME", help="cpu, cuda, or auto for the quickest.")]
 Images = Annotated[list[Path], Argument(metavar="IMAGE_OR_FOLDER...", help="Files or folders.")]
 
 
@@ -49,9 +50,10 @@ def add(
     name: ClassName,
     images: Images,
     more: Annotated[bool, Option("--more", help="Give a known class further images.")] = False,
+    device: DeviceName = "auto",
 ) -> None:
     """Teach a model a new class, from one image or more."""
-    classifier = fscil_ray.Classifier(model)
+    classifier = fscil_ray.Classifier(model, device=device)
     added = classifier.add(name, images, more=more)
     for warning in added.warnings:
         print(f"Warning: {warning}", file=sys.stderr)
@@ -69,6 +71,7 @@ def predict(
     closed: Annotated[
         bool, Option("--closed", help="Always answer with a known class, however unlike.")
     ] = False,
+    device: DeviceName = "auto",
 ) -> None:
     """Name each image's class, or say that it is none of those known."""
     if csv and (as_json or csv.suffix.lower() != ".csv" or csv.is_dir()):
@@ -80,7 +83,7 @@ def predict(
     from fscil_ray.progress import ProgressBoard, RunningTasks
     from fscil_ray.tables.model import NO_THRESHOLD
 
-    classifier, unreadable = fscil_ray.Classifier(model), 0
+    classifier, unreadable = fscil_ray.Classifier(model, device=device), 0
     if classifier.threshold is None and not closed:
         print(NO_THRESHOLD, file=sys.stderr)
     board, total = ProgressBoard(RunningTasks()), sum(1 for _ in image_files(images))

@@ -39,7 +39,7 @@ Seconds = Annotated[float, BeforeValidator(_in_seconds), Field(ge=0)]
 Switch = Annotated[bool | None, BeforeValidator(lambda value: None if value == "auto" else value)]
 Device = Literal["auto", "cpu", "cuda"]
 Resize = Literal["pad", "stretch", "crop"]
-Precision = Literal["auto", "fp32", "bf16"]
+Precision = Literal["auto", "fp32", "bf16", "fp16"]
 
 SPEED_ONLY = {"share_gpus", "compile", "cuda_graphs"}  # a resumed command may change these
 

@@ -1,6 +1,8 @@
 """Config files and `KEY=VALUE` arguments, merged as flat dictionaries of dotted keys."""
 
+import json
 import re
+import shlex
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
@@ -107,6 +109,12 @@ def parse_assignments(assignments: Iterable[str]) -> Settings:
         except (YAMLError, ValueError) as error:
             raise UserError(f"--set {assignment}: the value is not valid YAML.") from error
     return settings
+
+
+def as_flags(settings: Settings) -> str:
+    """The settings as a user would type them, for advice in a message."""
+    typed = (f"{key}={json.dumps(value, separators=(',', ':'))}" for key, value in settings.items())
+    return " ".join(f"--set {shlex.quote(assignment)}" for assignment in typed)
 
 
 def merged_settings(

@@ -5,6 +5,7 @@ import warnings
 from contextlib import nullcontext, suppress
 from dataclasses import dataclass
 from functools import lru_cache
+from importlib import import_module
 from io import BytesIO
 from itertools import islice
 from pathlib import Path
@@ -12,12 +13,14 @@ from typing import Any, BinaryIO
 
 import numpy as np
 from PIL import ExifTags, Image, ImageCms, ImageOps, UnidentifiedImageError
-from pillow_heif import register_heif_opener
+from PIL.ImageFile import ImageFile
 
 from fscil_ray.data.depth import to_8_bits, white_of
 
 # Naming the formats keeps Pillow from handing a disguised EPS file to Ghostscript.
-FORMATS = ("JPEG", "PNG", "BMP", "GIF", "TIFF", "WEBP", "AVIF", "HEIF", "PPM", "JPEG2000")
+FORMATS = ("JPEG", "PNG", "BMP", "GIF", "TIFF", "WEBP", "AVIF", "PPM", "JPEG2000")
+# Bytes 4 to 12 of a HEIC file. Some AVIF files start with the last two as well.
+HEIF_BRANDS = re.compile(rb"ftyp(hei[cxms]|hev[cxms]|mif1|msf1)")
 TIFF_STARTS = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
 MOST_PIXELS = 250_000_000
 ORIENTATION = ExifTags.Base.Orientation
@@ -32,7 +35,6 @@ DEEP_TIFF_MODES = {  # by colour model and samples a pixel
 SEVERAL = "it holds several images, as a stack or an animation; save the one to use on its own"
 TOO_LARGE = f"it has over {MOST_PIXELS // 10**6} megapixels, which is the limit; crop or shrink it"
 
-register_heif_opener(thumbnails=False)
 if Image.MAX_IMAGE_PIXELS:  # Pillow's own limit would refuse a 200-megapixel phone's photos
     Image.MAX_IMAGE_PIXELS = max(Image.MAX_IMAGE_PIXELS, MOST_PIXELS)
 warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)  # `decode` refuses
@@ -55,21 +57,42 @@ class Decoded:
 
 def decode(source: Source, least_side: int) -> Decoded:
     with source.open("rb") if isinstance(source, Path) else nullcontext(source) as file:
-        if not (start := file.read(4)):
+        if not (start := file.read(12)):
             raise ValueError("the file is empty")
         file.seek(0)
-        if start in TIFF_STARTS and (deep := _deep_tiff(file)):
+        if start[:4] in TIFF_STARTS and (deep := _deep_tiff(file)):
             return deep
         try:
-            return _by_pillow(file, least_side)
+            return _by_pillow(
+                _opened(file, is_heif=bool(HEIF_BRANDS.match(start, 4))), file, least_side
+            )
         except UnidentifiedImageError:
-            raise ValueError(f"not an image in any of the formats {', '.join(FORMATS)}") from None
+            formats = ", ".join([*FORMATS, "HEIC"])
+            raise ValueError(f"not an image in any of the formats {formats}") from None
         except Image.DecompressionBombError:
             raise ValueError(TOO_LARGE) from None
 
 
-def _by_pillow(file: BinaryIO, least_side: int) -> Decoded:
-    stored = Image.open(file, formats=FORMATS)
+def _opened(file: BinaryIO, is_heif: bool) -> ImageFile:
+    try:
+        return Image.open(file, formats=FORMATS)
+    except UnidentifiedImageError:
+        if not is_heif:
+            raise
+    _decoder("pillow_heif", "HEIC").register_heif_opener(thumbnails=False)
+    return Image.open(file, formats=["HEIF"])
+
+
+def _decoder(module: str, kind: str) -> Any:
+    """Imported only when a file needs it, so that a machine without it can read all the others."""
+    try:
+        return import_module(module)
+    except ImportError:
+        package = module.replace("_", "-")
+        raise ValueError(f"reading {kind} needs one more package: pip install {package}") from None
+
+
+def _by_pillow(stored: ImageFile, file: BinaryIO, least_side: int) -> Decoded:
     size, kind, profile = stored.size, str(stored.format), stored.info.get("icc_profile")
     if size[0] * size[1] > MOST_PIXELS:
         raise ValueError(TOO_LARGE)
@@ -78,10 +101,8 @@ def _by_pillow(file: BinaryIO, least_side: int) -> Decoded:
         raise ValueError(SEVERAL)
     stored.draft(None, (least_side, least_side))  # a JPEG decodes far faster at a reduced size
     if kind == "PNG" and stored.tile[0].args in ("LA;16B", "RGB;16B", "RGBA;16B"):
-        from imagecodecs import png_decode  # Pillow would keep each value's high byte alone
-
-        file.seek(0)
-        values = png_decode(file.read())
+        file.seek(0)  # Pillow would keep each value's high byte alone
+        values = _decoder("imagecodecs", "a 16-bit colour PNG").png_decode(file.read())
         mode = {2: "LA", 3: "RGB", 4: "RGBA"}[values.shape[-1]]
         return _from_deep(values, mode, kind, profile, stored.getexif().get(ORIENTATION))
     if stored.mode.startswith(("I", "F")):

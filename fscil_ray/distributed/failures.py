@@ -7,8 +7,6 @@ from ray.exceptions import OutOfMemoryError, RayError, RayTaskError
 
 from fscil_ray.errors import Failure
 
-Failures = dict[str, Failure]  # by model key
-
 
 def failure_of(error: BaseException) -> Failure:
     cause = error.cause if isinstance(error, RayTaskError) else error

@@ -2,13 +2,12 @@
 
 import os
 
-from ray._common.utils import get_system_memory
-from ray._private.utils import get_num_cpus, get_used_memory
+from fscil_ray.distributed.ray_internals import cpus_in_container, free_bytes_in_container
 
 
 def granted_cpus() -> int:
     """Ray knows a container's quota, but not the cores that SLURM or taskset allow."""
-    limits = [max(1, get_num_cpus()), _slurm("CPUS_PER_TASK") or _slurm("CPUS_ON_NODE")]
+    limits = [max(1, cpus_in_container()), _slurm("CPUS_PER_TASK") or _slurm("CPUS_ON_NODE")]
     if hasattr(os, "sched_getaffinity"):
         limits.append(len(os.sched_getaffinity(0)))
     return min(limit for limit in limits if limit)
@@ -16,7 +15,7 @@ def granted_cpus() -> int:
 
 def granted_bytes() -> int:
     megabytes = _slurm("MEM_PER_NODE") or _slurm("MEM_PER_CPU") * granted_cpus()
-    free = get_system_memory() - get_used_memory()
+    free = free_bytes_in_container()
     return min(free, megabytes * 2**20 or free)
 
 

@@ -16,7 +16,8 @@ from typing import Any, Self
 import ray
 from ray import cloudpickle
 
-ON_HEAD = {"node:__internal_head__": 0.001}  # the one node whose loss ends a cluster anyway
+from fscil_ray.distributed.ray_internals import ON_HEAD
+
 SERVING_THREADS = 4
 
 

@@ -4,71 +4,91 @@ import logging
 import time
 from collections import defaultdict
 from collections.abc import Callable, Iterable
+from contextlib import AbstractContextManager, ExitStack
 from dataclasses import replace
-from itertools import cycle
+from functools import partial
 from typing import Any
 
 import ray
+import torch
 
 from fscil_ray.cache.claims import Claims
 from fscil_ray.cache.upkeep import size_limit, trim
 from fscil_ray.data.split import Role
 from fscil_ray.distributed.cluster import Cluster
-from fscil_ray.distributed.failures import Failures, result_of
-from fscil_ray.distributed.hub import ON_HEAD
-from fscil_ray.distributed.link import Link
-from fscil_ray.distributed.stores import stores_with_devices
+from fscil_ray.distributed.devices import in_a_store, on_a_device, on_train
+from fscil_ray.distributed.failures import result_of
 from fscil_ray.errors import Failure, disk_full
 from fscil_ray.experiment.embeddings import embed, unembedded
+from fscil_ray.experiment.fallback import plainer
 from fscil_ray.experiment.job import Job
-from fscil_ray.experiment.placement import Placement
-from fscil_ray.experiment.sessions import Result, needs_device, use_device
+from fscil_ray.experiment.placement import Placement, most_demanding
+from fscil_ray.experiment.sessions import Result, needs_device, score_on_device, use_device
+from fscil_ray.progress import ProgressBoard
 
 MOST_CLAIMS = 200  # each is an open file
 
 Digests = dict[str, list[str]]  # by embedding key
+Failures = dict[str, Failure]  # by model key
+Start = Callable[[list[Job]], AbstractContextManager[Any]]  # starts a call on a share of the jobs
 
 log = logging.getLogger(__name__)
 
 
 def run_jobs(
     jobs: list[Job], role: Role, cluster: Cluster, keep_head: bool = False
-) -> list[Result]:
-    """`keep_head` is for the first job's outcome."""
-    cluster.link.cache.keep("jobs", {job.model_key for job in jobs})
-    trim(cluster.link.cache, size_limit())
+) -> list[tuple[Job, Result]]:
+    """Each job as it last ran, with its result. One that fails runs again in a plainer form.
+
+    With `keep_head`, the first job's outcome holds its head.
+    """
+    jobs, results, pending = list(jobs), dict[int, Result](), list(range(len(jobs)))
+    while pending:
+        cluster.link.cache.keep("jobs", {job.model_key for job in jobs})
+        trim(cluster.link.cache, size_limit())
+        attempted = _attempt([jobs[n] for n in pending], role, cluster, keep_head and 0 in pending)
+        results |= zip(pending, attempted, strict=True)
+        again = {
+            n: other
+            for n, result in zip(pending, attempted, strict=True)
+            if isinstance(result, Failure)
+            and (other := plainer(jobs[n], result, cluster.capacity.first_nodes))
+        }
+        jobs, pending = [again.get(n, job) for n, job in enumerate(jobs)], list(again)
+    return [(job, results[n]) for n, job in enumerate(jobs)]
+
+
+def _attempt(jobs: list[Job], role: Role, cluster: Cluster, keep_head: bool) -> list[Result]:
     placement = cluster.capacity.place(jobs[0], len(jobs))
     slots = min(len(jobs), cluster.capacity.groups(placement) * placement.workers)
     stores = [cluster.stores[slot].actor for slot in range(slots)]  # they start meanwhile
     failures = _fill_cache(jobs, role, cluster)
+    ready = {n: job for n, job in enumerate(jobs) if job.model_key not in failures}
     calls = {
         n: stores[n % slots].run_sessions.remote(job, role, cluster.link, keep_head and n == 0)
-        for n, job in enumerate(jobs)
-        if job.model_key not in failures
+        for n, job in ready.items()
+        if not job.scores_on_gpu
     }
-    results = dict(zip(calls, _gather(list(calls.values()), cluster, [], False), strict=True))
+    results: dict[int, Result] = {}
+    if heavy := {n: job for n, job in ready.items() if n not in calls}:
+        single = replace(_placement(list(heavy.values()), cluster), workers=1)
+        kept = (jobs[0].method.name, jobs[0].seed) if keep_head else None
+        start = partial(in_a_store, partial(_score, role, kept), single, cluster.link)
+        results |= zip(heavy, _share_out([*heavy.values()], start, single, cluster), strict=True)
+    results |= zip(calls, _gather(list(calls.values()), cluster, []), strict=True)
     return [results.get(n) or failures[job.model_key] for n, job in enumerate(jobs)]
 
 
-def use_device_remotely(job: Job, role: Role, placement: Placement, link: Link) -> Any:
-    return _on_a_device(_use_device, placement).remote(job, role, placement, link)
+def _score(
+    role: Role, kept: tuple[str, int] | None, job: Job, device: torch.device, board: ProgressBoard
+) -> Result:
+    """`kept` is the method and seed whose outcome is to hold its head."""
+    keep_head = (job.method.name, job.seed) == kept
+    return score_on_device(job, device, board, role=role, keep_head=keep_head)
 
 
-def _on_a_device(function: Callable, placement: Placement) -> Any:
-    return ray.remote(
-        num_cpus=placement.threads,
-        num_gpus=placement.gpus,
-        max_calls=0,  # keeps a GPU process for the next model
-        scheduling_strategy="DEFAULT",  # outside a calling trial's own reservation
-    )(function)
-
-
-def _use_device(job: Job, role: Role, placement: Placement, link: Link) -> None:
-    use_device(link.adopt(job), role, placement.take_device(), link.board)
-
-
-def _embed(job: Job, digests: list[str], placement: Placement, link: Link) -> None:
-    embed(link.adopt(job), digests, placement.take_device(), link.board)
+def _embed(digests: Digests, job: Job, device: torch.device, board: ProgressBoard) -> None:
+    embed(job, digests[job.embedding_key], device, board)
 
 
 def _fill_cache(jobs: list[Job], role: Role, cluster: Cluster) -> Failures:
@@ -83,7 +103,7 @@ def _fill_cache(jobs: list[Job], role: Role, cluster: Cluster) -> Failures:
             alike = defaultdict(list)
             for job in unseen:
                 if job.model_key in claims.held:
-                    alike[job.workers, job.device].append(job)
+                    alike[job.workers, job.on_gpu].append(job)
             unseen = [job for job in unseen if job.model_key not in claims.held]
             for group in alike.values():
                 failures |= _compute(group, role, cluster)
@@ -96,96 +116,81 @@ def _fill_cache(jobs: list[Job], role: Role, cluster: Cluster) -> Failures:
 
 
 def _compute(jobs: list[Job], role: Role, cluster: Cluster) -> Failures:
-    models = {job.model_key: job for job in jobs}
-    placements = (cluster.capacity.place(job, len(models)) for job in models.values())
-    placement = min(placements, key=cluster.capacity.groups)
+    """Trains the base models, then embeds their images or trains their sessions."""
+    models = list({job.model_key: job for job in jobs}.values())
+    placement, link = _placement(models, cluster), cluster.link
     wanted = defaultdict(set)  # several seeds of an untrained method share their embeddings
     for job in jobs:
         if not job.method.learns_in_sessions:
             wanted[job.embedding_key].update(job.digests(role))
     needed = {key: sorted(digests) for key, digests in wanted.items()}
-    untrained = [job for job in models.values() if job.needs_training]
-    failures = _train(untrained, needed, placement, cluster)
+    failures: Failures = {}
+
+    def do(chosen: Iterable[Job], start: Start, where: Placement) -> None:
+        left = [job for job in chosen if job.model_key not in failures]
+        results = zip(left, _share_out(left, start, where, cluster), strict=True)
+        failures.update({job.model_key: failure for job, failure in results if failure})
+
+    untrained = (job for job in models if job.needs_training)
+    do(untrained, partial(on_train, placement, link, needed), placement)
 
     single = replace(placement, workers=1, memory=0)
-    trained = [job for job in jobs if job.model_key not in failures]
-    embedders = {job.embedding_key: job for job in trained if job.embedding_key in needed}
-    task = _on_a_device(_embed, single)
-    calls = [
-        (job, task.remote(job, missing, single, cluster.link))
-        for key, job in embedders.items()
-        if (missing := unembedded(job, needed[key]))
-    ]
-    failures |= _failures(calls, cluster, single)
-    learners = [job for job in trained if job.method.learns_in_sessions]
-    failures |= _learn(learners, role, replace(single, memory=placement.memory), cluster)
+    embedders = {job.embedding_key: job for job in jobs if job.embedding_key in needed}
+    trained = ((key, job) for key, job in embedders.items() if not job.needs_training)
+    lacking = (job for key, job in trained if unembedded(job, needed[key]))
+    do(lacking, partial(on_a_device, partial(_embed, needed), single, link), single)
 
-    cramped = {key for key, failure in failures.items() if failure.kind == "memory"}
-    if placement.shares_gpu and cramped:
-        whole = [replace(job, shares_gpu=False) for job in jobs if job.model_key in cramped]
-        others = {key: failure for key, failure in failures.items() if key not in cramped}
-        return others | _compute(whole, role, cluster)
+    single = replace(placement, workers=1)
+    learners = (job for job in jobs if job.method.learns_in_sessions)
+    do(learners, partial(in_a_store, partial(use_device, role=role), single, link), single)
     return failures
 
 
-def _learn(jobs: list[Job], role: Role, placement: Placement, cluster: Cluster) -> Failures:
-    count = min(len(jobs), cluster.capacity.groups(placement))
-    with stores_with_devices(count, placement) as stores:
-        calls = [
-            (job, store.learn_sessions.remote(job, role, placement, cluster.link))
-            for job, store in zip(jobs, cycle(stores))
-        ]
-        return _failures(calls, cluster, placement, are_tasks=False)
+def _placement(jobs: list[Job], cluster: Cluster) -> Placement:
+    placements = [cluster.capacity.place(job, len(jobs)) for job in jobs]
+    return most_demanding(placements, cluster.capacity.nodes)
 
 
-def _failures(
-    calls: list[tuple[Job, Any]], cluster: Cluster, placement: Placement, are_tasks: bool = True
-) -> Failures:
-    results = _gather([call for _, call in calls], cluster, [placement], are_tasks)
-    return {job.model_key: r for (job, _), r in zip(calls, results, strict=True) if r}
+def _share_out(jobs: list[Job], start: Start, placement: Placement, cluster: Cluster) -> list[Any]:
+    """Each job's value or failure, from as many calls at once as the nodes hold.
+
+    A call that stops early leaves the rest of its share to a new one. If a call dies, one of its
+    jobs has brought it down, and so each gets a call of its own.
+    """
+    results: dict[int, Any] = {}
+    groups = min(len(jobs), cluster.capacity.groups(placement))
+    shares = [list(range(group, len(jobs), groups)) for group in range(groups)]
+    while shares:
+        running, shares = shares[:groups], shares[groups:]
+        with ExitStack() as stack:
+            calls = [stack.enter_context(start([jobs[n] for n in share])) for share in running]
+            answers = _gather(calls, cluster, [placement])
+        cluster.tidy_after(cluster.link)
+        for share, answer in zip(running, answers, strict=True):
+            if isinstance(answer, Failure) and len(share) > 1:
+                shares += [[number] for number in share]
+                continue
+            values = [answer] if isinstance(answer, Failure) else answer
+            _check(values)
+            results |= zip(share, values, strict=False)
+            if left := share[len(values) :]:
+                shares.append(left)
+    return [results[number] for number in range(len(jobs))]
 
 
-def _train(jobs: list[Job], digests: Digests, placement: Placement, cluster: Cluster) -> Failures:
-    groups = min(cluster.capacity.groups(placement), len(jobs))
-    shares = [jobs[group::groups] for group in range(groups)]
-    # fit() blocks and takes over Ctrl-C, so each runs in a task of its own.
-    launcher = ray.remote(num_cpus=0, resources=ON_HEAD, max_retries=0)(_launch)
-    calls = [launcher.remote(share, placement, cluster.link, digests) for share in shares]
-    failures: Failures = {}
-    for share, result in zip(shares, _gather(calls, cluster, [placement]), strict=True):
-        if isinstance(result, Failure):
-            result = {job.model_key: result for job in share if job.needs_training}
-        failures |= result
-    _check(failures.values())
-    cluster.tidy_after(cluster.link)
-    return failures
-
-
-def _launch(jobs: list[Job], placement: Placement, link: Link, digests: Digests) -> Failures:
-    from fscil_ray.distributed.train import Launch, train_group  # seconds that only this task pays
-
-    return train_group(Launch(jobs, placement, link, digests))
-
-
-def _gather(
-    calls: list[Any], cluster: Cluster, placements: list[Placement], are_tasks: bool = True
-) -> list[Any]:
-    """Each call's value or failure. Ends the calls if the command cannot go on."""
+def _gather(calls: list[Any], cluster: Cluster, placements: list[Placement]) -> list[Any]:
+    """Each call's value or failure. Raises if the nodes that the calls wait for are gone."""
     pending = calls
-    try:
-        while pending:
-            _, pending = ray.wait(pending, num_returns=len(pending), timeout=1)
-            cluster.capacity.insist_on(placements)
-    finally:
-        for call in pending:  # frees the workers of a Ray that outlives this command
-            ray.cancel(call, force=are_tasks)
-    results = [result_of(call) for call in calls]
-    _check(result for result in results if isinstance(result, Failure))
+    while pending:
+        _, pending = ray.wait(pending, num_returns=len(pending), timeout=1)
+        cluster.capacity.insist_on(placements)
+    _check(results := [result_of(call) for call in calls])
     return results
 
 
-def _check(failures: Iterable[Failure]) -> None:
-    for failure in failures:
+def _check(results: Iterable[Any]) -> None:
+    """Logs the failures. A full disk ends the command, as the next job would fail too."""
+    for failure in (result for result in results if isinstance(result, Failure)):
         log.debug(failure.details or failure.reason)
         if failure.kind == "disk":
             raise disk_full(failure.reason)

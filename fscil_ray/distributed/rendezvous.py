@@ -13,10 +13,13 @@ import ray
 import torch
 from ray.train.backend import Backend
 from ray.train.torch import TorchConfig
-from ray.train.torch.config import _TorchBackend
+
+from fscil_ray.distributed.ray_internals import torch_backend
+
+TorchBackend: Any = torch_backend()
 
 
-class _Backend(_TorchBackend):
+class _Backend(TorchBackend):
     """On one machine the workers meet in a file: torch's own way listens on every interface."""
 
     def on_start(self, worker_group: Any, backend_config: TorchConfig) -> None:

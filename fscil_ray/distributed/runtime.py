@@ -1,6 +1,5 @@
 """Starts a private, loopback-only Ray on this machine, or joins a cluster."""
 
-import logging
 import os
 import secrets
 import socket
@@ -8,17 +7,15 @@ import tempfile
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
-from typing import Any
-from unittest import mock
 from urllib.parse import urlsplit
 
 import psutil
 import ray
-from ray._private import ray_constants
-from ray._raylet import AuthenticationTokenLoader  # type: ignore[attr-defined]
 
+from fscil_ray.distributed import ray_internals
 from fscil_ray.distributed.machine import this_machine
 from fscil_ray.errors import UserError
+from fscil_ray.temporary import environment
 
 CONNECT_SECONDS = 10
 OBJECT_STORE_BYTES = 256 * 2**20  # on one machine, images and embeddings stay in the cache
@@ -38,11 +35,6 @@ QUIET = {
 }
 # A step on the CPU maps its large tensors afresh, and with small pages the faults cost a tenth.
 FOR_SPEED = {"THP_MEM_ALLOC_ENABLE": "1"}
-READ_AT_IMPORT: dict[str, Any] = {
-    # Under `uv run`, Ray would upload the current folder and build an environment in it.
-    "RAY_ENABLE_UV_RUN_RUNTIME_ENV": False,
-    "RAY_DISABLE_FAILURE_SIGNAL_HANDLER": True,  # it turns a SIGTERM into an abort
-}
 LOCAL = {
     "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # makes the node's address loopback, on Linux too
     "RAY_AUTH_MODE": "token",
@@ -54,30 +46,10 @@ LOCAL = {
 def ray_runtime(address: str | None = None) -> Iterator[None]:
     """A Ray that the calling program has already started is used, and left running."""
     with ExitStack() as stack:
-        stack.enter_context(mock.patch.dict(os.environ, QUIET))
+        stack.enter_context(environment(QUIET))
         if not ray.is_initialized():
-            stack.enter_context(mock.patch.multiple(ray_constants, **READ_AT_IMPORT))
-            stack.enter_context(mock.patch("ray._private.utils.set_sigterm_handler"))  # ours stays
-            stack.enter_context(_noise_to_the_log())
+            stack.enter_context(ray_internals.well_behaved())
             stack.enter_context(_local() if address is None else _joined(address))
-        yield
-
-
-@contextmanager
-def _noise_to_the_log() -> Iterator[None]:
-    """Ray's messages and its workers' output reach only the handlers added to the `ray` logger."""
-    logger = logging.getLogger("ray")
-
-    def to_logger(data: dict[str, Any], ignore_prefix: bool) -> None:
-        source = data.get("actor_name") or data.get("task_name") or data.get("pid")
-        for line in data["lines"]:
-            if source != "autoscaler" or "event_summary" in line:  # not its status every 5 seconds
-                logger.info(f"({source} on {data.get('ip', 'a node')}) {line}")
-
-    with (
-        mock.patch.object(logger, "handlers", [logging.NullHandler()]),
-        mock.patch("ray._private.worker.print_to_stdstream", to_logger),
-    ):
         yield
 
 
@@ -92,35 +64,35 @@ def local_environment() -> Iterator[Path]:
     parent = None if len(os.fsencode(tempfile.gettempdir())) <= 24 else "/tmp"
     with (
         tempfile.TemporaryDirectory(prefix="fr", dir=parent, ignore_cleanup_errors=True) as home,
-        mock.patch.dict(os.environ, LOCAL, RAY_AUTH_TOKEN=secrets.token_hex(32)),
-        mock.patch.object(ray_constants, "ENABLE_RAY_CLUSTER", False),  # read when Ray is imported
+        environment(LOCAL | {"RAY_AUTH_TOKEN": secrets.token_hex(32)}),
+        ray_internals.on_loopback(),
     ):
         Path(home, "ray_bootstrap_config.yaml").write_text("{}")
-        tokens = AuthenticationTokenLoader.instance()  # remembers the token of an earlier Ray
-        tokens.reset_cache()
+        ray_internals.forget_token()
         try:
             yield Path(home)
         finally:
-            tokens.reset_cache()
+            ray_internals.forget_token()
 
 
 @contextmanager
 def _local() -> Iterator[None]:
     worker_environment = FOR_SPEED | {"HOME": str(Path.home())}
     machine = this_machine()
+    # Ray would hand out the first cards, whichever of them PyTorch can use.
+    usable = {"CUDA_VISIBLE_DEVICES": ",".join(machine.cards.ids)} if machine.gpus else {}
     with local_environment() as home:
         try:
-            with mock.patch.dict(os.environ, HOME=str(home)):
+            with environment(usable | {"HOME": str(home)}):
                 ray.init(
                     address="local",
                     num_cpus=machine.cpus,
                     num_gpus=machine.gpus,
-                    _memory=int(machine.memory),
                     include_dashboard=False,
                     object_store_memory=OBJECT_STORE_BYTES,
                     runtime_env={"env_vars": worker_environment},
                     configure_logging=False,
-                    _temp_dir=str(home),
+                    **ray_internals.private_init_options(machine.memory, str(home)),
                 )
             yield
         finally:

@@ -2,8 +2,6 @@
 
 import uuid
 from collections import Counter
-from collections.abc import Iterator
-from contextlib import contextmanager
 from typing import Any, NamedTuple, Self, cast
 
 import ray
@@ -12,8 +10,8 @@ from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from fscil_ray.data.split import Role
 from fscil_ray.distributed.link import Link
+from fscil_ray.distributed.shares import Work, work_on_a_device
 from fscil_ray.experiment.job import Job
-from fscil_ray.experiment.learning import learn_sessions
 from fscil_ray.experiment.placement import Placement
 from fscil_ray.experiment.sessions import Outcome, run_sessions
 
@@ -26,8 +24,8 @@ RESTARTS = 3
 class StoreActor:
     """Serves one model at a time, and is reused, since starting one costs seconds.
 
-    Ray reruns only the constructor and the interrupted call after a crash. The call finds the
-    session snapshots or, on another node, starts over, so it neither loses nor doubles a class.
+    Ray reruns only the constructor and the interrupted call after a crash. The call starts its
+    sessions over, or from their snapshot if they train, so it neither loses nor doubles a class.
     """
 
     def __init__(self) -> None:
@@ -36,20 +34,11 @@ class StoreActor:
     def run_sessions(self, job: Job, role: Role, link: Link, keep_head: bool = False) -> Outcome:
         return run_sessions(link.adopt(job), role, keep_head)
 
-    def learn_sessions(self, job: Job, role: Role, placement: Placement, link: Link) -> None:
-        learn_sessions(link.adopt(job), role, placement.take_device(), link.board)
-
-
-@contextmanager
-def stores_with_devices(count: int, placement: Placement) -> Iterator[list[Any]]:
-    """For sessions that train the backbone. They give their devices back at the end."""
-    holding = cast(Any, StoreActor).options(num_cpus=placement.threads, num_gpus=placement.gpus)
-    actors = [holding.remote() for _ in range(count)]
-    try:
-        yield actors
-    finally:
-        for actor in actors:
-            ray.kill(actor)
+    def use_device(
+        self, work: Work, placement: Placement, link: Link, jobs: list[Job]
+    ) -> list[Any]:
+        """For sessions that train the backbone, and for heavy heads."""
+        return work_on_a_device(work, placement, link, jobs)
 
 
 class Store(NamedTuple):

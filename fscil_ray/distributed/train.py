@@ -2,17 +2,17 @@
 
 import tempfile
 import uuid
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import ray.train
-import torch
 from ray.train.torch import TorchTrainer, get_device
 
-from fscil_ray.distributed.failures import Failures, failure_of
+from fscil_ray.distributed.failures import failure_of
 from fscil_ray.distributed.link import Link
 from fscil_ray.distributed.rendezvous import Rendezvous
-from fscil_ray.errors import Failure, JobError
+from fscil_ray.distributed.shares import work_through
+from fscil_ray.errors import Failure
 from fscil_ray.experiment.base_model import Review, train_base_model
 from fscil_ray.experiment.embeddings import embed
 from fscil_ray.experiment.job import Job
@@ -31,8 +31,11 @@ class Launch:
     review: Review | None = None
 
 
-def train_group(launch: Launch) -> Failures:
-    """Trains the jobs one after another on one group of workers. One that fails, fails alone."""
+def train_group(launch: Launch) -> list[Failure | None] | Failure:
+    """Trains the jobs one after another on one group of workers, as `work_through` does.
+
+    A single failure means that the whole group went down.
+    """
     placement = launch.placement
     # Train keeps nothing of ours there, and only this node looks: checkpoints go to the cache.
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as storage:
@@ -44,6 +47,7 @@ def train_group(launch: Launch) -> Failures:
                 num_workers=placement.workers,
                 use_gpu=bool(placement.gpus),
                 resources_per_worker=placement.worker_resources,
+                label_selector=placement.label_selector,
             ),
             run_config=ray.train.RunConfig(
                 name=uuid.uuid4().hex,
@@ -54,13 +58,7 @@ def train_group(launch: Launch) -> Failures:
         try:
             return trainer.fit().return_value
         except ray.train.TrainingFailedError as error:
-            failure = _root_cause(error)
-    pending = [job for job in launch.jobs if launch.link.adopt(job).needs_training]
-    if len(launch.jobs) == 1 or failure.kind == "disk":
-        return {job.model_key: failure for job in pending}
-    # Some model brings its workers down. Apart, the others can finish.
-    alone = (train_group(replace(launch, jobs=[job])) for job in pending)
-    return {key: failure for failures in alone for key, failure in failures.items()}
+            return _root_cause(error)
 
 
 def _root_cause(error: Exception) -> Failure:
@@ -70,28 +68,24 @@ def _root_cause(error: Exception) -> Failure:
     return min(failures, key=lambda failure: failure.kind == "error")
 
 
-def _train_on_worker(config: dict[str, Any]) -> Failures:
+def _train_on_worker(config: dict[str, Any]) -> list[Failure | None]:
     launch: Launch = config["launch"]
-    jobs, link, context = launch.jobs, launch.link, ray.train.get_context()
-    if launch.placement.gpus:  # Train shows each worker all the GPUs of its group on that node
-        torch.cuda.set_device(get_device())
-    device = launch.placement.take_device()
+    link, context = launch.link, ray.train.get_context()
+    # Train shows each worker all the GPUs of its group on that node.
+    device = launch.placement.take_device(get_device().index if launch.placement.gpus else None)
     worker = Worker(device, context.get_world_rank(), context.get_world_size())
     if worker.leads:
         link.reservations.note(link.board.prefix, ray.util.get_current_placement_group())
-    failures: Failures = {}
-    for number, job in enumerate(map(link.adopt, jobs), 1):
-        alike = sum(other.method == job.method for other in jobs[number - 1 :])
-        board = link.board.within(f"Model {number} of {len(jobs)}") if jobs[1:] else link.board
-        try:
-            train_base_model(job, worker, board, launch.review, alike)
-            if worker.count == 1:  # spares a task its start, and no other worker has to wait
-                embed(job, launch.digests.get(job.embedding_key, []), worker.device, board)
-        except Exception as error:
-            # A JobError is raised on every worker at once. After any other, its peers would hang.
-            if worker.count > 1 and not isinstance(error, JobError):
-                raise
-            failures[job.model_key] = failure = Failure.of(error)
-            if failure.kind == "disk":
-                return {job.model_key: failure for job in jobs}
-    return failures
+    jobs = [link.adopt(job) for job in launch.jobs]
+
+    def train(job: Job) -> None:
+        number = next(number for number, other in enumerate(jobs) if other is job)
+        alike = sum(other.method == job.method for other in jobs[number:])
+        board = link.board
+        if len(jobs) > 1:
+            board = board.within(f"Model {number + 1} of {len(jobs)}")
+        train_base_model(job, worker, board, launch.review, alike)
+        if worker.count == 1:  # spares a task its start, and no other worker has to wait
+            embed(job, launch.digests.get(job.embedding_key, []), worker.device, board)
+
+    return work_through(jobs, train, launch.placement)

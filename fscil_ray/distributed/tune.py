@@ -3,7 +3,7 @@
 import tempfile
 import uuid
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from itertools import count
 from typing import Any
@@ -12,15 +12,16 @@ import ray
 from ray import tune
 
 from fscil_ray.distributed.cluster import Cluster
+from fscil_ray.distributed.devices import in_a_store, on_a_device
 from fscil_ray.distributed.failures import failure_of, result_of
-from fscil_ray.distributed.hub import ON_HEAD, named_actor
+from fscil_ray.distributed.hub import named_actor
 from fscil_ray.distributed.link import Link
-from fscil_ray.distributed.pipeline import use_device_remotely
+from fscil_ray.distributed.ray_internals import ON_HEAD
 from fscil_ray.errors import Failure
 from fscil_ray.experiment.base_model import Review, train_base_model
 from fscil_ray.experiment.job import Job
 from fscil_ray.experiment.placement import Placement
-from fscil_ray.experiment.sessions import Result, use_device
+from fscil_ray.experiment.sessions import Result, score_on_device, use_device
 from fscil_ray.search import pruning
 from fscil_ray.search.schedule import Schedule, Task
 from fscil_ray.training.worker import Worker
@@ -83,7 +84,9 @@ class _Desk:
 class _Runner(tune.Trainable):
     @classmethod
     def default_resource_request(cls, config: dict[str, Any]) -> tune.PlacementGroupFactory:
-        return tune.PlacementGroupFactory([dict(config["resources"])])
+        selectors = [dict(config["selector"])] if config["selector"] else None
+        bundles = [dict(config["resources"])]
+        return tune.PlacementGroupFactory(bundles, bundle_label_selector=selectors)
 
     def reset_config(self, new_config: dict[str, Any]) -> bool:
         return True
@@ -106,8 +109,7 @@ def _run(job: Job, assignment: _Assignment) -> Result:
         compute = _compute_on_train if assignment.on_train else _compute_here
         if assignment.computes and (failure := compute(job, assignment)):
             return failure
-        store = named_actor(assignment.store)
-        return result_of(store.run_sessions.remote(job, "validation", assignment.link))
+        return _score(job, assignment)
     except Exception as error:  # reported as a result, so that the warm actor lives on
         return failure_of(error)
 
@@ -116,7 +118,7 @@ def _compute_here(job: Job, assignment: _Assignment) -> None:
     job, board = assignment.link.adopt(job), assignment.link.board
     device = assignment.placement.take_device()
     train_base_model(job, Worker(device), board, assignment.review, assignment.placement.models)
-    use_device(job, "validation", device, board)
+    use_device(job, device, board, role="validation")
 
 
 def _compute_on_train(job: Job, assignment: _Assignment) -> Failure | None:
@@ -124,9 +126,27 @@ def _compute_on_train(job: Job, assignment: _Assignment) -> Failure | None:
 
     placement, link = assignment.placement, assignment.link
     launch = Launch([job], placement, link, {}, assignment.review)
-    if link.adopt(job).needs_training and (failures := train_group(launch)):
-        return failures[job.model_key]
-    return result_of(use_device_remotely(job, "validation", placement, link))
+    if link.adopt(job).needs_training and (failure := _only(train_group(launch))):
+        return failure
+    work, single = partial(use_device, role="validation"), replace(placement, workers=1)
+    with on_a_device(work, single, link, [job]) as call:
+        return _only(result_of(call))
+
+
+def _score(job: Job, assignment: _Assignment) -> Result:
+    placement, link = assignment.placement, assignment.link
+    if not job.scores_on_gpu:
+        store = named_actor(assignment.store)
+        return result_of(store.run_sessions.remote(job, "validation", link))
+    work = partial(score_on_device, role="validation")
+    if not assignment.on_train:  # this actor holds the card, which would otherwise stand idle
+        return work(link.adopt(job), placement.take_device(), link.board)
+    with in_a_store(work, replace(placement, workers=1), link, [job]) as call:
+        return _only(result_of(call))
+
+
+def _only(results: list[Any] | Failure) -> Any:
+    return results if isinstance(results, Failure) else results[0]
 
 
 class _Searcher(tune.search.Searcher):
@@ -152,9 +172,17 @@ class _Searcher(tune.search.Searcher):
         self.running[trial_id] = task, slot
         assignment = self.desk.assignments[trial_id] = self._assignment(task, slot)
         # A trial that launches Train holds no CPU, or its own workers could starve.
-        resources = ON_HEAD if self.on_train else assignment.placement.worker_resources
-        config = {"desk": self.remote_desk, "reservations": self.cluster.link.reservations}
-        return config | {"ticket": trial_id, "resources": tuple(resources.items())}
+        resources, selector = ON_HEAD, None
+        if not self.on_train:
+            resources = assignment.placement.worker_resources
+            selector = assignment.placement.label_selector
+        return {
+            "desk": self.remote_desk,
+            "reservations": self.cluster.link.reservations,
+            "ticket": trial_id,
+            "resources": tuple(resources.items()),
+            "selector": tuple((selector or {}).items()),
+        }
 
     def on_trial_complete(self, trial_id: str, result: Any = None, error: bool = False) -> None:
         self.ended.append(trial_id)  # Tune would bury an error raised here in one of its own

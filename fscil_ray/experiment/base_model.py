@@ -10,9 +10,11 @@ from torch import Tensor
 
 from fscil_ray.backbones.backbone import EXTRA, Backbone, to_unit_range
 from fscil_ray.compiling import not_compiling
-from fscil_ray.errors import Diverged, JobError
+from fscil_ray.config.sources import as_flags
+from fscil_ray.errors import Diverged, is_out_of_memory
 from fscil_ray.experiment.acceleration import accelerated, graphs_pay
 from fscil_ray.experiment.job import Job
+from fscil_ray.experiment.memory import greatest_need
 from fscil_ray.heads.prototypes import class_means
 from fscil_ray.progress import SILENT, ProgressBoard
 from fscil_ray.tensors import tensor_bytes, under
@@ -40,9 +42,9 @@ def train_base_model(
     """
     if not worker.follow_leader(job.needs_training):
         return
-    torch.backends.cudnn.benchmark = True
     labels = torch.tensor(job.base_images.labels, device=worker.device)
-    images = training_set(job.pack.open(job.cache), job.base_images.digests, labels)
+    read, step_bytes = job.pack.open(job.cache), room_for_steps(job, worker.device)
+    images = training_set(read, job.base_images.digests, labels, step_bytes)
     backbone, history = initial_backbone(job, worker.device), History()
     prototypes = partial(_prototypes, backbone, images)
     stages = job.stages
@@ -68,17 +70,26 @@ def train_base_model(
                     board,
                     label=f"Training {job.label}" + f", stage {number + 1}" * (len(stages) > 1),
                     review=partial(review, job, backbone) if review and not number else None,
-                    graphed=graphs_pay(job, stage.recipe, worker),
+                    graphed=graphs_pay(job, stage.recipe, len(labels), worker),
                 )
             except Diverged as error:
                 lower = min(stages[0].recipe.lr / 10, 0.01)
                 advice = f"of the base session; try --set train.lr={lower:g}"
-                raise JobError(f"{error} {advice}") from error
+                raise Diverged(f"{error} {advice}") from error
+            except RuntimeError as error:
+                if is_out_of_memory(error):
+                    error.add_note(f"try {as_flags(job.method.shrunk(stage.recipe, 0.5))}")
+                raise
     if worker.leads:
         weights = tensor_bytes(backbone.weights(), history=json.dumps(history))
         job.cache.write(job.model_name, weights)
         for checkpoint in checkpoints:
             job.cache.remove(checkpoint.name)
+
+
+def room_for_steps(job: Job, device: torch.device) -> float:
+    """The bytes of a card that the training images must leave free."""
+    return greatest_need(job).on_a_card if device.type == "cuda" else 0
 
 
 def load_base_model(job: Job, device: torch.device) -> Backbone:
@@ -103,7 +114,7 @@ def initial_backbone(job: Job, device: torch.device) -> Backbone:
     """Also seeds the layers that the objective adds next."""
     weights = job.cache.fetch(job.backbone.weights) if job.backbone.weights else None
     torch.manual_seed(derive_seed("initialisation", job.seed))
-    backbone = job.backbone.build(weights, device, job.precision)
+    backbone = job.backbone.build(weights, device, job.number_format)
     job.method.equip(backbone, job.split.protocol.base_classes)
     return backbone.to(device)
 

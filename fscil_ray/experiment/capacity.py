@@ -5,7 +5,8 @@ from collections.abc import Callable, Iterable
 
 from fscil_ray.errors import JobError
 from fscil_ray.experiment.job import Job
-from fscil_ray.experiment.placement import Lacking, Node, Placement, place
+from fscil_ray.experiment.placement import Lacking, Placement, place
+from fscil_ray.hardware import Node
 
 LOOK_SECONDS = 2.0
 GRACE_SECONDS = 20.0  # for a lost node to come back, where no wait was asked for
@@ -31,12 +32,12 @@ class Capacity:
         return self._nodes
 
     def reshape(self) -> None:
-        self._first = self._nodes = self._look()
+        self.first_nodes = self._nodes = self._look()
         self._looked_at = time.monotonic()
 
     def place(self, job: Job, models: int = 1) -> Placement:
         try:
-            return place(job, self._first, models)
+            return place(job, self.first_nodes, models)
         except Lacking:
             return place(job, self.nodes, models)
 

@@ -9,18 +9,15 @@ import torch
 from safetensors.torch import load_file, save
 from torch import Tensor
 
-from fscil_ray.backbones.backbone import Backbone, to_unit_range
+from fscil_ray.backbones.backbone import Backbone
 from fscil_ray.cache.keys import key_of
-from fscil_ray.compiling import not_compiling
-from fscil_ray.errors import JobError
+from fscil_ray.errors import Diverged
 from fscil_ray.experiment.base_model import load_base_model, training_history
+from fscil_ray.experiment.batching import batch_size, embed_pictures
 from fscil_ray.experiment.job import Job
-from fscil_ray.methods.method import Method
 from fscil_ray.progress import SILENT, Advance, ProgressBoard
-from fscil_ray.views.symmetries import view_count
 
 SHARD_IMAGES, SHARD_BATCHES = 4096, 256  # what a crash can cost
-BATCH_PIXELS = {"cpu": 2**18, "cuda": 2**23}
 
 
 @dataclass(frozen=True)
@@ -55,11 +52,6 @@ def embed(
             job.cache.write(f"{folder}/{key_of(chunk)}.safetensors", content)
 
 
-def batch_size(method: Method, backbone: Backbone) -> int:
-    views = max(4, BATCH_PIXELS[backbone.mean.device.type] // backbone.spec.image_size**2)
-    return max(1, views // view_count(method.view_set))
-
-
 def seconds_to_embed(job: Job, digests: list[str]) -> float:
     """An estimate for an untrained model on this process's CPU threads, from two batches."""
     with torch.random.fork_rng(devices=[]):
@@ -68,22 +60,22 @@ def seconds_to_embed(job: Job, digests: list[str]) -> float:
     return compute_embeddings(job, backbone, sample).seconds / len(sample) * len(digests)
 
 
-@torch.no_grad()
-@not_compiling()
 def compute_embeddings(
     job: Job, backbone: Backbone, digests: list[str], advance: Advance = lambda steps=1: None
 ) -> Embeddings:
-    read, device = job.pack.open(job.cache), backbone.mean.device
-    batches, paces = [], []
-    for batch in _chunks(digests, batch_size(job.method, backbone)):
+    read, size = job.pack.open(job.cache), batch_size(job.method, backbone)
+    if backbone.mean.is_cuda:  # a card's first pass in a new shape mostly loads kernels
+        embed_pictures(job.method, backbone, read(digests[:size]))
+    batches, paces = [], list[float]()
+    for batch in _chunks(digests, size):
         started = time.perf_counter()
-        pixels = torch.from_numpy(read(batch)).to(device)
-        batches.append(job.method.embed(backbone, to_unit_range(pixels)).cpu())
-        paces.append((time.perf_counter() - started) / len(batch))
+        batches.append(embed_pictures(job.method, backbone, read(batch)))
+        if len(batch) == size or not paces:  # a short last batch has a shape and pace of its own
+            paces.append((time.perf_counter() - started) / len(batch))
         advance(len(batch))
     values = torch.cat(batches)
     if not values.norm(dim=-1).isfinite().all():
-        raise JobError("the model's features are not finite; try a lower train.lr")
+        raise Diverged("the model's features are not finite; try a lower train.lr")
     rows = {digest: row for row, digest in enumerate(digests)}
     return Embeddings(values, rows, statistics.median_low(paces) * len(digests))
 

@@ -1,6 +1,7 @@
 """A job: one method and seed, with everything needed to train, embed and score it."""
 
-from dataclasses import asdict, dataclass
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass, replace
 from functools import cached_property
 
 from fscil_ray.backbones.backbone import BackboneSpec
@@ -9,7 +10,8 @@ from fscil_ray.cache.keys import key_of
 from fscil_ray.config.schema import Device, Precision
 from fscil_ray.data.pack import Pack
 from fscil_ray.data.split import LabelledImages, Role, Split
-from fscil_ray.methods.continual import Continual
+from fscil_ray.hardware import Node, NumberFormat, number_format, wants_gpu
+from fscil_ray.methods.continual import Continual, Tuning
 from fscil_ray.methods.method import Method
 from fscil_ray.training.objective import Stage
 from fscil_ray.training.recipe import Recipe
@@ -30,6 +32,17 @@ class Job:
     cuda_graphs: bool | None
     pack: Pack
     cache: Cache
+    on_gpu: bool = False  # what `device` comes to on the nodes at hand
+    number_format: NumberFormat = "fp32"  # and `precision`
+    cautious: bool = False  # after a failure: it shares no GPU, compiles nothing, records no graph
+
+    def suited_to(self, nodes: Sequence[Node]) -> "Job":
+        """With `auto` decided for these nodes."""
+        on_gpu = wants_gpu(self.device, nodes)
+        chosen = number_format(self.precision, self.device, nodes)
+        if (on_gpu, chosen) == (self.on_gpu, self.number_format):
+            return self  # which remembers its key
+        return replace(self, on_gpu=on_gpu, number_format=chosen)
 
     @property
     def seed(self) -> int:
@@ -60,6 +73,24 @@ class Job:
         recipe, images = self.recipe, len(self.base_images.labels)
         return recipe.epochs * recipe.steps_per_epoch(images) if recipe else 0
 
+    @property
+    def session_batch_size(self) -> int:
+        """The most images in a step of a session, where that has a batch size of its own."""
+        method, protocol = self.method, self.split.protocol
+        if not (isinstance(method, Tuning) and method.learns_in_sessions):
+            return 0
+        images = protocol.ways * protocol.shots
+        if method.replays:
+            images = sum(len(support.labels) for support in self.supports(0))
+        return min(images, method.session_batch_size)
+
+    @property
+    def scores_on_gpu(self) -> bool:
+        """Whether the head's sessions are worth holding a GPU for."""
+        has_stored_answers = self.method.learns_in_sessions
+        is_heavy = not has_stored_answers and self.method.make_head({}).heavy
+        return is_heavy and self.on_gpu and not self.cautious
+
     def supports(self, draw: int) -> list[LabelledImages]:
         split, later = self.split, range(1, len(self.split.protocol.sessions))
         if isinstance(self.method, Continual) and self.method.takes_all_images:
@@ -82,7 +113,7 @@ class Job:
             method.model_settings,
             self.backbone.identity,
         ]
-        inputs += [self.pack.recipe, self.precision]
+        inputs += [self.pack.recipe, self.number_format]
         if self.recipe or not self.backbone.weights:
             inputs.append(self.seed)
         if self.recipe:

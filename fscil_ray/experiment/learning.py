@@ -13,10 +13,16 @@ from fscil_ray.backbones.backbone import Backbone, to_unit_range
 from fscil_ray.cache.keys import key_of
 from fscil_ray.data.split import Role
 from fscil_ray.errors import Diverged, JobError
-from fscil_ray.experiment.base_model import initial_backbone, load_base_model, training_history
+from fscil_ray.experiment.acceleration import graphs_pay
+from fscil_ray.experiment.base_model import (
+    initial_backbone,
+    load_base_model,
+    room_for_steps,
+    training_history,
+)
 from fscil_ray.experiment.embeddings import compute_embeddings
 from fscil_ray.experiment.job import Job
-from fscil_ray.heads.prototypes import PrototypeHead, State
+from fscil_ray.heads.prototypes import PrototypeHead, State, best_classes
 from fscil_ray.methods.continual import Continual, Session
 from fscil_ray.progress import SILENT, ProgressBoard
 from fscil_ray.tensors import prefixed, tensor_bytes, under
@@ -99,13 +105,14 @@ def _sessions(
     with board.task(f"Sessions of {job.label}, draw {draw}", count, done) as advance:
         for number in range(done, count):
             started = time.perf_counter()
-            session = open_session(job, draw, number, backbone, head)
+            session = open_session(job, draw, number, backbone, head, board)
             (method.learn if number else method.begin)(session)
             seen = queries.digests[: sum(label < head.classes for label in queries.labels)]
             answers, pace = torch.zeros(0, dtype=torch.int64), learned.inference_ms
             if seen:
                 embedded = compute_embeddings(job, backbone, seen)
-                answers, pace = head(embedded.values).argmax(1), 1000 * embedded.seconds / len(seen)
+                _, answers = best_classes(head, embedded.values)
+                pace = 1000 * embedded.seconds / len(seen)
             seconds = learned.seconds + time.perf_counter() - started
             learned = Learned([*learned.predicted, answers], dict(head.state), seconds, pace)
             yield learned
@@ -113,7 +120,12 @@ def _sessions(
 
 
 def open_session(
-    job: Job, draw: int, number: int, backbone: Backbone, head: PrototypeHead
+    job: Job,
+    draw: int,
+    number: int,
+    backbone: Backbone,
+    head: PrototypeHead,
+    board: ProgressBoard = SILENT,
 ) -> Session:
     """Also seeds whatever the session initialises."""
     assert isinstance(job.method, Continual) and job.recipe is not None
@@ -136,12 +148,24 @@ def open_session(
         return compute_embeddings(job, backbone, named(indices)).values
 
     def train_on(objective: Objective, indices: Tensor, recipe: Recipe) -> None:
-        images = training_set(read, named(indices), labels[indices].to(device))
+        step_bytes = room_for_steps(job, device)
+        images = training_set(read, named(indices), labels[indices].to(device), step_bytes)
         recipe = replace(recipe, batch_size=min(recipe.batch_size, len(indices)))
+        graphed = graphs_pay(job, recipe, len(indices), worker := Worker(device))
+        label = f"Session {number} of {job.label}, draw {draw}"
         try:
-            train(objective.to(device), images, recipe, seed, Worker(device))
+            train(
+                objective.to(device),
+                images,
+                recipe,
+                seed,
+                worker,
+                board=board,
+                label=label,
+                graphed=graphed,
+            )
         except Diverged as error:
-            raise JobError(f"{error} of session {number}; try a lower method.session_lr") from error
+            raise Diverged(f"{error} of session {number}; try a lower method.session_lr") from error
 
     def restart() -> None:
         backbone.load_weights(initial_backbone(job, device).weights())

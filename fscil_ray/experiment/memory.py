@@ -1,69 +1,130 @@
 """How much memory a job's training needs, found on tensors that have a shape but no content."""
 
+import logging
+import weakref
 from dataclasses import dataclass
+from typing import Any
 
 import torch
 from torch import Tensor
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_leaves
 
 from fscil_ray.cache.keys import key_of
+from fscil_ray.config.sources import Settings
+from fscil_ray.errors import describe
 from fscil_ray.experiment.job import Job
 from fscil_ray.training.objective import Batch, Stage, Task
 
+COPIES_OF_A_WEIGHT = 4  # itself, its gradient, and AdamW's two moments or a graph's trial copy
+WORKSPACE_BYTES = 0.8e9  # on a card, for cuDNN and for the allocator's rounding
+
+log = logging.getLogger(__name__)
+
 
 @dataclass(frozen=True)
-class Footprint:
-    """In bytes, and in float32."""
+class Need:
+    """One worker's bytes for a step of one stage."""
 
-    weights: int = 0
-    per_image: int = 0  # what the forward pass keeps for the backward pass: most of a large step
+    weights: float = 0
+    activations: float = 0  # at their peak, where the forward pass ends
+
+    @property
+    def on_a_card(self) -> float:
+        return WORKSPACE_BYTES + COPIES_OF_A_WEIGHT * self.weights + self.activations
 
 
-_known: dict[str, Footprint] = {}
+_known: dict[str, list[Need]] = {}
 
 
 def shapes_key(job: Job) -> str:
-    """Equal for jobs whose steps pass tensors of the same shapes."""
+    """Equal for jobs whose steps pass tensors of the same shapes and types."""
     # Numbers that are not whole, such as a loss's weight, change no shape unless they are zero.
     settings = job.method.model_settings
     shaping = {k: bool(v) if isinstance(v, float) else v for k, v in settings.items()}
+    method = job.method.name, job.method.version, shaping
     batches = [stage.recipe.batch_size for stage in job.stages]
-    return key_of(job.method.name, shaping, job.backbone.name, job.pack.size, batches)
+    return key_of(method, job.backbone.name, job.pack.size, job.number_format, batches, job.workers)
 
 
-def footprint(job: Job) -> Footprint:
-    """Of the largest stage, for each image of the first stage's batch."""
-    if job.recipe is None:
-        return Footprint()
+def stage_needs(job: Job) -> list[Need]:
+    """For each base stage."""
     if (key := shapes_key(job)) not in _known:
         with torch.random.fork_rng(devices=[]):
-            weights, kept = zip(*(_probe(job, stage) for stage in job.stages), strict=True)
-        _known[key] = Footprint(max(weights), max(kept) // job.recipe.batch_size)
+            _known[key] = [_probe(job, stage) for stage in job.stages]
     return _known[key]
 
 
-def _probe(job: Job, stage: Stage) -> tuple[int, int]:
-    classes, recipe = job.split.protocol.base_classes, stage.recipe
-    backbone = job.backbone.build(None, torch.device("cpu"))
-    job.method.equip(backbone, classes)
-    task = Task(classes, recipe.batch_size, recipe, lambda: torch.ones(classes, job.backbone.width))
-    objective = stage.objective(backbone, task).to("meta")
-    weights = {parameter.shape for parameter in objective.parameters()}
-    kept = {}  # by storage, so that a tensor saved twice counts once
+def session_need(job: Job) -> Need:
+    """A session runs on one worker, and costs about as much for each image as the first stage."""
+    if not (job.recipe and (images := job.session_batch_size)):
+        return Need()
+    first = stage_needs(job)[0]
+    return Need(first.weights, first.activations * job.workers * images / job.recipe.batch_size)
 
-    def keep(tensor: Tensor) -> Tensor:
-        if tensor.shape not in weights and tensor.shape[::-1] not in weights:
-            kept[tensor.untyped_storage()._cdata] = tensor.untyped_storage()
-        return tensor.detach()
+
+def greatest_need(job: Job) -> Need:
+    return max(*stage_needs(job), session_need(job), Need(), key=lambda need: need.on_a_card)
+
+
+def settings_that_fit(job: Job, room: float) -> Settings:
+    """The changes that bring each stage's activations down to `room` bytes."""
+    settings: Settings = {}
+    for stage, need in zip(job.stages, stage_needs(job), strict=True):
+        if need.activations > room:
+            settings |= job.method.shrunk(stage.recipe, room / need.activations)
+    if (session := session_need(job).activations) > room:
+        settings |= job.method.shrunk_sessions(int(job.session_batch_size * room / session))
+    return settings
+
+
+def _probe(job: Job, stage: Stage) -> Need:
+    from torch._subclasses import FakeTensorMode
+
+    classes, recipe = job.split.protocol.base_classes, stage.recipe
+    # Both 16-bit formats have one size, and a CPU has every operation in bf16.
+    number_format: Any = "fp32" if job.number_format == "fp32" else "bf16"
+    backbone = job.backbone.build(None, torch.device("cpu"), number_format)
+    job.method.equip(backbone, classes)
+    images = len(job.base_images.labels)
+    task = Task(classes, images, recipe, lambda: torch.ones(classes, job.backbone.width))
+    objective = stage.objective(backbone, task)
 
     def batch(size: int, companion: Batch | None = None) -> Batch:
-        images = torch.zeros(size, 3, job.pack.size, job.pack.size, device="meta")
-        labels = torch.arange(size, device="meta")
-        return Batch(images, labels, slice(None), size, torch.Generator(), companion)
+        pixels = torch.zeros(size, 3, job.pack.size, job.pack.size)
+        return Batch(pixels, torch.arange(size), slice(None), size, torch.Generator(), companion)
 
-    with torch.autograd.graph.saved_tensors_hooks(keep, lambda tensor: tensor):
-        companion = batch(recipe.companion.size) if recipe.companion else None
-        objective(batch(recipe.batch_size, companion))
-    return (
-        sum(parameter.nbytes for parameter in objective.parameters()),
-        sum(storage.nbytes() for storage in kept.values()),
-    )
+    with FakeTensorMode(allow_non_fake_inputs=True), _PeakMemory() as memory:
+        try:
+            companion = batch(recipe.companion.size) if recipe.companion else None
+            objective(batch(recipe.batch_size, companion))
+        except Exception as error:  # such as reading a value, which these tensors lack
+            log.debug(f"The estimate of {job.method.name}'s memory stops short: {describe(error)}")
+    weights = sum(parameter.nbytes for parameter in objective.parameters())
+    return Need(weights, memory.peak / (job.workers if stage.divided else 1))
+
+
+class _PeakMemory(TorchDispatchMode):
+    """The most bytes that the tensors made under it hold at one time."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.held = self.peak = 0
+        self.counted: weakref.WeakSet[torch.UntypedStorage] = weakref.WeakSet()
+
+    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        result = func(*args, **kwargs or {})
+        makes_storage = not func.is_view and not func._schema.is_mutable
+        for tensor in tree_leaves(result) if makes_storage else ():
+            if (
+                isinstance(tensor, Tensor)
+                and (storage := tensor.untyped_storage()) not in self.counted
+            ):
+                self.counted.add(storage)
+                self._count(storage.nbytes())
+                weakref.finalize(storage, self._count, -storage.nbytes())
+        return result
+
+    def _count(self, change: int) -> None:
+        self.held += change
+        self.peak = max(self.peak, self.held)

@@ -1,7 +1,8 @@
 """Turns a config into jobs. Every mistake in the input is found here, before Ray starts."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cache
 
 import numpy as np
 import torch
@@ -20,6 +21,7 @@ from fscil_ray.errors import UserError
 from fscil_ray.experiment import difficulty
 from fscil_ray.experiment.defaults import for_method
 from fscil_ray.experiment.job import Job
+from fscil_ray.hardware import Node, local_node
 from fscil_ray.methods.method import Circumstances, Method
 from fscil_ray.methods.registry import BUILT_IN, METHODS, build_method, build_methods
 from fscil_ray.progress import SILENT, ProgressBoard
@@ -30,6 +32,10 @@ GREY_SPREAD = 2  # levels between channels; JPEG leaves about that much in a gre
 GREY_SAMPLE = 200
 
 
+def _this_machine() -> list[Node]:
+    return [local_node()]
+
+
 @dataclass
 class Planner:
     """Remembers its checks, so that a sweep's further trials cost next to nothing to plan."""
@@ -38,6 +44,7 @@ class Planner:
     cache: Cache
     board: ProgressBoard = SILENT
     cores: int = 1
+    nodes: Callable[[], Sequence[Node]] = field(default_factory=lambda: cache(_this_machine))
     _backbones: dict[tuple, BackboneSpec] = field(default_factory=dict)
     _packs: dict[tuple, Pack] = field(default_factory=dict)
     _checked_crops: set[tuple] = field(default_factory=set)
@@ -87,7 +94,7 @@ class Planner:
                 config.cuda_graphs,
                 pack,
                 self.cache,
-            )
+            ).suited_to(self.nodes())
 
     @property
     def weights_digests(self) -> list[str]:

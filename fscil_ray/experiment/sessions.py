@@ -7,7 +7,6 @@ from dataclasses import dataclass, replace
 import numpy as np
 import torch
 
-from fscil_ray.cache.keys import key_of
 from fscil_ray.data.split import LabelledImages, Role
 from fscil_ray.errors import Failure
 from fscil_ray.evaluation.metrics import Metrics, session_metrics
@@ -16,6 +15,7 @@ from fscil_ray.experiment.base_model import trained_extra, training_history
 from fscil_ray.experiment.embeddings import Embeddings, embed, load_embeddings, unembedded
 from fscil_ray.experiment.job import Job
 from fscil_ray.experiment.learning import learn_sessions, recall, unlearned_draws
+from fscil_ray.hardware import CPU
 from fscil_ray.heads.prototypes import State
 from fscil_ray.progress import SILENT, ProgressBoard
 from fscil_ray.training.checkpoints import History
@@ -46,7 +46,9 @@ def needs_device(job: Job, role: Role) -> bool:
     return bool(unembedded(job, job.digests(role)))
 
 
-def use_device(job: Job, role: Role, device: torch.device, board: ProgressBoard = SILENT) -> None:
+def use_device(
+    job: Job, device: torch.device, board: ProgressBoard = SILENT, *, role: Role
+) -> None:
     """All that comes after the base training and needs the backbone."""
     if job.method.learns_in_sessions:
         learn_sessions(job, role, device, board)
@@ -54,8 +56,10 @@ def use_device(job: Job, role: Role, device: torch.device, board: ProgressBoard 
         embed(job, job.digests(role), device, board)
 
 
-def run_sessions(job: Job, role: Role, keep_head: bool = False) -> Outcome:
-    """From the cache. After a crash, the unfinished draw goes on from its snapshot."""
+def run_sessions(
+    job: Job, role: Role, keep_head: bool = False, device: torch.device = CPU
+) -> Outcome:
+    """Scores every draw from what the cache holds. Only a heavy head is put on `device`."""
     history = training_history(job)
     if job.method.learns_in_sessions:
         learned = [recall(job, role, draw)[0] for draw in range(job.draws)]
@@ -64,8 +68,16 @@ def run_sessions(job: Job, role: Role, keep_head: bool = False) -> Outcome:
         outcome = _outcome(job, role, draws, history, seconds, learned[0].inference_ms)
     else:
         embeddings = load_embeddings(job, job.digests(role))
-        outcome = score(job, role, embeddings, history, trained_extra(job), snapshots=True)
+        outcome = score(job, role, embeddings, history, trained_extra(job), device)
     return outcome if keep_head else replace(outcome, first_head={})
+
+
+def score_on_device(
+    job: Job, device: torch.device, board: ProgressBoard, *, role: Role, keep_head: bool = False
+) -> Outcome:
+    """`run_sessions` for a heavy head, which takes long enough to be shown."""
+    with board.task(f"Sessions of {job.label}", 1):
+        return run_sessions(job, role, keep_head, device)
 
 
 def score(
@@ -74,27 +86,23 @@ def score(
     embeddings: Embeddings,
     history: History,
     extra: State,
-    snapshots: bool = False,
+    device: torch.device = CPU,
 ) -> Outcome:
     queries = job.split.queries(role)
-    shared = key_of(history, job.method.model_dump(), job.base_images.digests, queries.digests)
 
     def teach(store: PrototypeStore, session: int, images: LabelledImages) -> None:
         store.add_session(session, embeddings.of(images.digests), torch.tensor(images.labels))
 
     def draws() -> Iterator[Draw]:
         head = job.method.make_head(extra)
-        base = PrototypeStore(head, embeddings.of(queries.digests), np.array(queries.labels))
+        asked = embeddings.of(queries.digests).to(device if job.scores_on_gpu else CPU)
+        base = PrototypeStore(head, asked, np.array(queries.labels))
         teach(base, 0, job.base_images)
         for draw in range(job.draws):
-            shots = job.supports(draw)[1:]
-            key = key_of(shared, [(images.digests, images.labels) for images in shots])
-            snapshot = job.cache.root / "snapshots" / f"{job.model_key}-{key}.safetensors"
-            store = base.branch(snapshot if snapshots else None)
-            for session, images in enumerate(shots, 1):
+            store = base.branch()
+            for session, images in enumerate(job.supports(draw)[1:], 1):
                 teach(store, session, images)
             yield store.predictions(), store.head.state
-            snapshot.unlink(missing_ok=True)
 
     inference_ms = 1000 * embeddings.seconds / len(embeddings.values)
     return _outcome(job, role, draws(), history, embeddings.seconds, inference_ms)
@@ -114,7 +122,7 @@ def _outcome(
     for predicted, head in draws:
         metrics.append([session_metrics(labels[: len(p)], p, base_classes) for p in predicted])
         last_predicted.append(predicted[-1].astype(np.int32))
-        first_head = first_head or {name: tensor.numpy() for name, tensor in head.items()}
+        first_head = first_head or {name: tensor.cpu().numpy() for name, tensor in head.items()}
     training = sum(epoch["seconds"] for epoch in history)
     seconds = training + device_seconds + time.perf_counter() - started
     return Outcome(metrics, np.stack(last_predicted), first_head, seconds, training, inference_ms)

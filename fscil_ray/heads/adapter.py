@@ -52,7 +52,7 @@ def adapted_products(
     """(queries, classes): each adapted query times its own adapted unit prototypes."""
     rows, adapted = adapt(weights, prototypes, queries)
     adapted = normalize(adapted) if unit_queries else adapted
-    return (rows @ adapted[..., None])[..., 0] / rows.norm(dim=-1)
+    return (rows * adapted[:, None]).sum(-1) / rows.norm(dim=-1)
 
 
 @dataclass
@@ -61,6 +61,7 @@ class AdapterHead(PrototypeHead):
 
     inherits: ClassVar = ("adapter.",)
     scores_stay: ClassVar = False
+    heavy: ClassVar = True
 
     def prototypes_of(self, sums: Tensor, counts: Tensor) -> Tensor:
         return sums / counts[:, None, None]

@@ -1,6 +1,6 @@
 """One prototype for each class and transform, scored by cosine. Every other head builds on it."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import ClassVar, Self
 
@@ -11,6 +11,7 @@ from torch.nn.functional import normalize
 State = dict[str, Tensor]
 
 CHUNK = 64
+SCORES_AT_ONCE = 2**24  # images x classes
 
 
 @dataclass
@@ -25,6 +26,7 @@ class PrototypeHead:
     inherits: ClassVar[tuple[str, ...]] = ()  # prefixes of the trained weights that it starts with
     scores_stay: ClassVar[bool] = True  # whether a class's scores outlast the coming of others
     averages: ClassVar[bool] = True  # whether a class can take in further images
+    heavy: ClassVar[bool] = False  # whether its sessions are worth a GPU, and can run on one
 
     state: State = field(default_factory=dict)
 
@@ -40,6 +42,9 @@ class PrototypeHead:
 
     def copy(self) -> Self:
         return replace(self, state=dict(self.state))
+
+    def to(self, device: torch.device | str) -> Self:
+        return replace(self, state={name: value.to(device) for name, value in self.state.items()})
 
     def add_classes(self, embeddings: Tensor, labels: Tensor) -> None:
         """`labels` must continue the numbering of the known classes, without a gap."""
@@ -92,6 +97,19 @@ def class_sums(values: Tensor, labels: Tensor) -> Tensor:
 
 def class_means(values: Tensor, labels: Tensor) -> Tensor:
     return (class_sums(values, labels).movedim(0, -1) / labels.bincount()).movedim(-1, 0)
+
+
+def score_chunks(head: PrototypeHead, prepared: Tensor, first_class: int = 0) -> Iterator[Tensor]:
+    """The head's scores for a few images at a time, as those of all could outgrow the memory."""
+    images = max(1, SCORES_AT_ONCE // (head.classes - first_class))
+    return (head.scores(chunk, first_class) for chunk in prepared.split(images))
+
+
+def best_classes(head: PrototypeHead, embeddings: Tensor) -> tuple[Tensor, Tensor]:
+    """Each image's best score, and the number of the class that has it."""
+    chunks = (scores.max(1) for scores in score_chunks(head, head.prepare(embeddings)))
+    best, numbers = zip(*chunks, strict=True)
+    return torch.cat(best), torch.cat(numbers)
 
 
 def in_chunks(score: Callable[[Tensor], Tensor], queries: Tensor) -> Tensor:

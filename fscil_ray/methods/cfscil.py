@@ -6,7 +6,7 @@ from typing import Annotated, ClassVar
 import torch
 from pydantic import Field
 from torch import Tensor, nn
-from torch.nn.functional import binary_cross_entropy, cosine_similarity
+from torch.nn.functional import cosine_similarity
 
 from fscil_ray.backbones.backbone import Backbone
 from fscil_ray.config.schema import Count
@@ -72,8 +72,10 @@ class Sharpening(Cropping):
         nearness = similarities(queries, supports.mean(1))  # (classes, queries, classes)
         # Opposite counts as alike, so that the least loss lies at right angles.
         sharp = (STEEPNESS * (nearness - 0.5)).sigmoid() + (STEEPNESS * (-nearness - 0.5)).sigmoid()
-        truth = torch.eye(self.classes, device=own.device)[:, None].expand_as(sharp)
-        return {"loss": binary_cross_entropy(sharp / sharp.sum(-1, keepdim=True), truth)}
+        chances = sharp / sharp.sum(-1, keepdim=True)
+        truth = torch.eye(self.classes, dtype=torch.bool, device=own.device)[:, None]
+        # Binary cross-entropy. On a card, torch's own answers a diverged loss with a CUDA error.
+        return {"loss": -torch.where(truth, chances, 1 - chances).clamp(min=1e-12).log().mean()}
 
 
 @dataclass(kw_only=True)

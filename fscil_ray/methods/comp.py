@@ -107,6 +107,7 @@ class Primitives(PrototypeHead):
     per_class: ClassVar = ("prototypes", "primitives")
     inherits: ClassVar = ("rows.", "primitives", "kappa")
     averages: ClassVar = False
+    heavy: ClassVar = True
 
     scale: float
 

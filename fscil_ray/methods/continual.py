@@ -9,12 +9,11 @@ from torch import Tensor
 
 from fscil_ray.backbones.backbone import Backbone
 from fscil_ray.config.schema import Count, Positive
+from fscil_ray.config.sources import Settings
 from fscil_ray.heads.prototypes import PrototypeHead
 from fscil_ray.methods.cosine import Cosine
 from fscil_ray.training.objective import Objective
 from fscil_ray.training.recipe import Recipe
-
-SESSION_BATCH = 128
 
 
 @dataclass(frozen=True)
@@ -78,13 +77,18 @@ class Continual(Cosine):
 class Tuning(Continual):
     """Its sessions are a short training with settings of their own."""
 
-    head_settings: ClassVar[set[str]] = {"session_epochs", "session_lr"}
+    head_settings: ClassVar[set[str]] = {"session_epochs", "session_lr", "session_batch_size"}
 
     session_epochs: Count = 100
     session_lr: Positive = 0.001
+    session_batch_size: Count = 128
+
+    def shrunk_sessions(self, images: int) -> Settings:
+        return {"method.session_batch_size": max(2, images)}
 
     def session_recipe(self) -> Recipe:
         """A few images would wreck batch norm's statistics, so they stay fixed. A step then moves
         the features far more, and the papers' rates diverge: ours are a tenth of them or less.
         """
-        return Recipe(self.session_epochs, SESSION_BATCH, self.session_lr, batch_norm="fixed")
+        epochs, batch_size = self.session_epochs, self.session_batch_size
+        return Recipe(epochs, batch_size, self.session_lr, batch_norm="fixed")

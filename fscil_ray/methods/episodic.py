@@ -4,6 +4,7 @@ import math
 from typing import ClassVar, Self
 
 from fscil_ray.config.schema import Count
+from fscil_ray.config.sources import Settings
 from fscil_ray.methods.cosine import Cosine
 from fscil_ray.methods.method import Circumstances
 from fscil_ray.training.recipe import Episodes, Recipe
@@ -31,6 +32,13 @@ class Episodic(Cosine):
 
     def describe(self) -> str:
         return f"then episodes of {self.episode_classes} classes x {self.episode_images} images"
+
+    def shrunk(self, recipe: Recipe, share: float) -> Settings:
+        if not isinstance(episode := recipe.order, Episodes):
+            return super().shrunk(recipe, share)
+        images = max(2, int(share * episode.images))
+        classes = max(2, min(episode.classes, int(share * episode.size / images)))
+        return {"method.episode_images": images, "method.episode_classes": classes}
 
     def in_episodes(self, later: Recipe, first: Recipe) -> Recipe:
         assert self.episodes and self.episode_classes and self.episode_images

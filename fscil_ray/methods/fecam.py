@@ -30,6 +30,7 @@ class Fecam(Method):
 class Mahalanobis(PrototypeHead):
     per_class: ClassVar = ("prototypes", "whitenings")
     averages: ClassVar = False
+    heavy: ClassVar = True
 
     shrinkage: float
 
@@ -58,7 +59,7 @@ class Mahalanobis(PrototypeHead):
         return -torch.stack([((prepared - mean) @ w).square().sum(1) for mean, w in pairs], 1)
 
     def _whitening(self, covariance: Tensor) -> Tensor:
-        identity = torch.eye(len(covariance), dtype=torch.float64)
+        identity = torch.eye(len(covariance), dtype=torch.float64, device=covariance.device)
         on, off = covariance.diag().mean() + 1e-12, masked_mean(covariance, identity == 0)
         # Features that sum to zero, as after a layer norm, would leave it singular.
         off = off.clamp(-0.99 * on / (len(covariance) - 1), 0.99 * on)

@@ -87,12 +87,12 @@ class Sparing(CosineObjective):
         others = ~torch.eye(len(labels), dtype=torch.bool, device=labels.device)
         triplets = (same & others)[:, :, None] & ~same[:, None]  # anchor, positive, negative
         triplet = masked_mean(relu(distances[:, :, None] - distances[:, None]), triplets)
-        sums = (labels.unique()[:, None] == labels).float() @ features
-        moved = sum(
-            (now - then).abs().sum() for now, then in zip(self.free, self.before, strict=True)
-        )
+        # Each image stands for its share of its class, as listing the classes would need the host.
+        likeness = cosines(same.float() @ features, self.classifier.weight).sum(1) / same.sum(1)
+        pairs = zip(self.free, self.before, strict=True)
+        moved = torch.stack([(now - then).abs().sum() for now, then in pairs])
         return with_losses(
             {"loss": triplet, "triplet": triplet.detach()},
-            likeness=(1, cosines(sums, self.classifier.weight).sum()),
-            moved=(HOLD_WEIGHT, torch.as_tensor(moved)),
+            likeness=(1, likeness.sum()),
+            moved=(HOLD_WEIGHT, moved.sum()),
         )

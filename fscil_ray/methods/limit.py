@@ -8,6 +8,7 @@ from torch import Tensor
 
 from fscil_ray.backbones.backbone import Backbone
 from fscil_ray.config.schema import Count
+from fscil_ray.config.sources import Settings
 from fscil_ray.heads.adapter import AdapterHead, adapted_products, new_adapter
 from fscil_ray.heads.prototypes import PrototypeHead
 from fscil_ray.methods.cosine import Cosine, CosineObjective, classification
@@ -38,6 +39,12 @@ class Limit(Cosine):
         shots = Episodes(self.fake_classes or 0, images=1)
         second = replace(self.scaled(SECOND, recipe), batch_size=recipe.batch_size, companion=shots)
         return [*super().stages(recipe), Stage(second, lambda b, task: Faking(b, self, task))]
+
+    def shrunk(self, recipe: Recipe, share: float) -> Settings:
+        if recipe.companion is None:
+            return super().shrunk(recipe, share)
+        fakes = {"method.fake_classes": max(1, int(share * recipe.companion.classes))}
+        return super().shrunk(recipe, share) | fakes
 
     def own_head(self) -> PrototypeHead:
         return AdapterHead()

@@ -1,6 +1,7 @@
 """MetaFSCIL: the backbone meta-learns to take a few steps in each session without forgetting."""
 
 from dataclasses import dataclass
+from itertools import accumulate
 from typing import ClassVar, Self
 
 import torch
@@ -10,6 +11,7 @@ from torch.nn.functional import cross_entropy
 
 from fscil_ray.backbones.backbone import Backbone
 from fscil_ray.config.schema import Count
+from fscil_ray.config.sources import Settings
 from fscil_ray.errors import UserError
 from fscil_ray.heads.descent import descend, new_rows_loss
 from fscil_ray.heads.prototypes import PrototypeHead, State, class_means
@@ -57,7 +59,23 @@ class Metafscil(Continual):
         assert self.episodes and self.task_classes and self.task_shots
         sequence = Episodes(sum(self.task_classes), self.task_shots + QUERIES)
         second = self.scaled(SEQUENCES, recipe).in_episodes(sequence, self.episodes)
-        return [*super().stages(recipe), Stage(second, lambda b, _: MetaLearning(b, self))]
+        meta = Stage(second, lambda backbone, _: MetaLearning(backbone, self), divided=False)
+        return [*super().stages(recipe), meta]
+
+    def shrunk(self, recipe: Recipe, share: float) -> Settings:
+        """Drops a sequence's last tasks, and then some classes of the two that are left."""
+        if not isinstance(recipe.order, Episodes):
+            return super().shrunk(recipe, share)
+
+        def load(sizes: list[int]) -> int:  # each task asks about all the classes so far
+            return sum(accumulate(sizes)) - sizes[0] + sizes[-1]
+
+        sizes = list(self.task_classes or [])
+        room = share * load(sizes)
+        while load(sizes) > room and len(sizes) > 2:
+            sizes.pop()
+        cut = min(1, room / load(sizes))
+        return {"method.task_classes": [max(1, int(cut * size)) for size in sizes]}
 
     def features(self, backbone: Backbone, images: Tensor) -> Tensor:
         return Gated(backbone)(images)[:, None]

@@ -10,6 +10,7 @@ from torch.nn.functional import normalize
 from fscil_ray.backbones.backbone import Backbone
 from fscil_ray.backbones.descriptors import descriptors
 from fscil_ray.config.schema import Section
+from fscil_ray.config.sources import Settings
 from fscil_ray.heads.calibrated import CalibratedHead
 from fscil_ray.heads.prototypes import PrototypeHead
 from fscil_ray.training.objective import Objective, Stage, Task
@@ -81,6 +82,14 @@ class Method(Section):
         return replace(
             later, epochs=max(1, round(later.epochs * first.epochs / self.recipe.epochs))
         )
+
+    def shrunk(self, recipe: Recipe, share: float) -> Settings:
+        """The settings that cut a step of this stage to `share` of its memory."""
+        return {"train.batch_size": max(2, int(share * recipe.batch_size))}
+
+    def shrunk_sessions(self, images: int) -> Settings:
+        """The settings that cut a step of a session that trains to this many images."""
+        return {}
 
     def objective(self, backbone: Backbone, task: Task) -> Objective:
         raise NotImplementedError

@@ -9,6 +9,7 @@ from torch.nn.functional import cross_entropy
 
 from fscil_ray.backbones.backbone import Backbone
 from fscil_ray.config.schema import Count, Share
+from fscil_ray.config.sources import Settings
 from fscil_ray.methods.cosine import Cosine, CosineObjective, with_losses
 from fscil_ray.methods.method import Circumstances
 from fscil_ray.training.objective import Batch, Stage, Terms
@@ -42,6 +43,12 @@ class Pfr(Cosine):
         return [
             Stage(replace(recipe, companion=episode), lambda b, t: Refining(b, self, t.classes))
         ]
+
+    def shrunk(self, recipe: Recipe, share: float) -> Settings:
+        classes = share * (self.sets or 0) * (self.set_classes or 0)
+        sets = max(1, min(self.sets or 0, int(classes)))
+        episode = {"method.sets": sets, "method.set_classes": max(1, int(classes / sets))}
+        return super().shrunk(recipe, share) | episode
 
 
 class Refining(CosineObjective):

@@ -8,11 +8,10 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from filelock import FileLock, Timeout
-
 from fscil_ray.errors import JobError, UserError
 from fscil_ray.files import write_json
 from fscil_ray.locations import Location, RemotePath
+from fscil_ray.locks import try_to_lock
 
 LEASE = ".writer-"
 RENEW_SECONDS, SILENT_SECONDS = 4.0, 16.0
@@ -36,12 +35,12 @@ def _taken(folder: Location) -> UserError:
 @contextmanager
 def _locked(folder: Path) -> Iterator[Callable[[], None]]:
     folder.mkdir(parents=True, exist_ok=True)
+    if not (lock := try_to_lock(folder / ".lock", patient=True)):
+        raise _taken(folder)
     try:
-        lock = FileLock(folder / ".lock").acquire(timeout=0)
-    except Timeout as error:
-        raise _taken(folder) from error
-    with lock:
         yield lambda: None
+    finally:
+        lock.release()
 
 
 @contextmanager

@@ -15,10 +15,11 @@ from fscil_ray.files import children, read_json, write_json
 from fscil_ray.locations import Location
 from fscil_ray.messages import bullets
 from fscil_ray.outputs.exclusion import sole_writer
+from fscil_ray.version import VERSION
 
 FORMAT_VERSIONS = {"run": 1, "model": 2, "sweep": 2}
 MANIFEST, LOG = "manifest.json", "ray.log"
-PACKAGES = ("fscil-ray", "torch", "timm", "ray", "optuna", "pyarrow", "pillow")
+PACKAGES = ("torch", "timm", "ray", "optuna", "pyarrow", "pillow")
 
 
 def read_manifest(folder: Location, *kinds: str) -> dict[str, Any]:
@@ -78,14 +79,16 @@ class OutFolder:
         with sole_writer(self.path) as self.check_claim:
             self.existing()
             header = {"kind": self.kind, "format_version": FORMAT_VERSIONS[self.kind]}
-            versions = {"python": platform.python_version()} | {p: version(p) for p in PACKAGES}
+            versions = {"python": platform.python_version(), "fscil-ray": VERSION}
+            versions |= {package: version(package) for package in PACKAGES}
             manifest = header | {"finished": False, "identity": self.identity, "versions": versions}
             write_json(self.path / MANIFEST, manifest | facts)
             yield
 
-    def finish(self) -> None:
+    def finish(self, **facts: Any) -> None:
         self.check_claim()
-        write_json(self.path / MANIFEST, read_json(self.path / MANIFEST) | {"finished": True})
+        manifest = read_json(self.path / MANIFEST)
+        write_json(self.path / MANIFEST, manifest | facts | {"finished": True})
 
     def release(self, *written: str) -> None:
         """After a failure that left no result, frees the folder for corrected settings."""

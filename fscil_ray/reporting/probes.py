@@ -22,6 +22,7 @@ from fscil_ray.experiment.embeddings import compute_embeddings, embed, load_embe
 from fscil_ray.experiment.job import Job
 from fscil_ray.experiment.learning import recall, unlearned_draws
 from fscil_ray.experiment.planner import Planner
+from fscil_ray.hardware import CPU, find_cards, open_card
 from fscil_ray.heads.prototypes import class_means
 from fscil_ray.methods.registry import checked_config
 from fscil_ray.outputs.run_folder import CONFIG
@@ -44,8 +45,7 @@ class Probe:
 
     @property
     def device(self) -> torch.device:
-        on_gpu = self.job.device != "cpu" and torch.cuda.is_available()
-        return torch.device("cuda" if on_gpu else "cpu")
+        return open_card(number=find_cards().first) if self.job.on_gpu else CPU
 
     def activation_maps(self, paths: Sequence[str], size: int) -> np.ndarray:
         """(images, size, size) from 0 to 1, each for the test image's true class."""
@@ -135,6 +135,12 @@ def probing(images: RunImages, board: ProgressBoard) -> Iterator[Callable[[Entry
                 config = checked_config(settings)
                 planned[folder] = planner.jobs(config, *planner.protocol(config.protocol))
             [job] = (replace(j, draws=1) for j in planned[folder] if j.method.name == entry.method)
+            # Its model is under the run's own number format, whatever this machine has.
+            facts = entry.run.manifest["methods"][entry.method]
+            job = replace(job, precision=facts.get("precision", job.precision))
+            if job.device == "cuda":
+                job = replace(job, device="auto")
+            job = job.suited_to(planner.nodes())
             cache.keep(job.model_key, [job.model_key])
             _check_stored(job, entry)
             return Probe(job, board)

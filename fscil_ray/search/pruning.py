@@ -37,7 +37,8 @@ class Review:
         job = replace(job, draws=min(job.draws, READING_DRAWS))
         with backbone.evaluating():
             embeddings = compute_embeddings(job, backbone, job.digests("validation"))
-        outcomes = [score(job, "validation", embeddings, history, backbone.extra.state_dict())]
+        extra, device = backbone.extra.state_dict(), backbone.mean.device
+        outcomes = [score(job, "validation", embeddings, history, extra, device)]
         return means_and_spreads(job, outcomes, "validation", self.always_new)[0] | costs(outcomes)
 
 

@@ -7,6 +7,7 @@ from fscil_ray.cache.claims import Claims
 from fscil_ray.cache.upkeep import size_limit, trim
 from fscil_ray.errors import Failure, disk_full
 from fscil_ray.experiment.capacity import Capacity
+from fscil_ray.experiment.fallback import plainer
 from fscil_ray.experiment.job import Job
 from fscil_ray.experiment.placement import Lacking, Placement
 from fscil_ray.experiment.sessions import Result, needs_device
@@ -88,7 +89,7 @@ class Schedule:
             return
         keys = {job.model_key for job in opened.jobs}
         self.claims.cache.keep(f"trial-{opened.trial.number}", keys)
-        busy = [needs_device(job, "validation") for job in opened.jobs]
+        busy = [job.scores_on_gpu or needs_device(job, "validation") for job in opened.jobs]
         cached = [job for job, needs in zip(opened.jobs, busy, strict=True) if not needs]
         self.waiting += [Task(opened, [j]) for j, b in zip(opened.jobs, busy, strict=True) if b]
         self.waiting += [Task(opened, cached)] if cached else []
@@ -106,7 +107,8 @@ class Schedule:
                     log.info(f"Trial {task.opened.trial.number} waits for another command's model.")
                 return False
             task.claim = job.model_key
-        elif self._last:  # any will do, and Tune keeps an actor only for an equal request
+        elif self._last and not job.scores_on_gpu:
+            # Any will do, and Tune keeps an actor only for an equal request.
             task.placement = replace(self._last, memory=0)
             return True
         try:
@@ -134,8 +136,11 @@ class Schedule:
         return sum(shares) < 1 - 1e-9
 
     def _deserves_retry(self, task: Task, failure: Failure) -> bool:
-        if failure.kind == "memory" and task.placement and task.placement.shares_gpu:
-            task.jobs = [replace(job, shares_gpu=False) for job in task.jobs]
+        nodes = self.capacity.first_nodes
+        if len(task.jobs) == 1 and (other := plainer(task.jobs[0], failure, nodes)):
+            if other.model_key != task.jobs[0].model_key:
+                self.claims.cache.keep(other.model_key, [other.model_key])
+            task.jobs = [other]
             return True
         task.losses += failure.kind == "lost"
         return failure.kind == "lost" and task.losses < MOST_LOSSES

@@ -44,8 +44,8 @@ class TrialPlanner:
         settings = build_config(space.fixed | most | self._length(counts)).protocol
         self.protocol, self.whole_division = planner.protocol(settings)
         self.fixed = self._model_defaults() | space.fixed | self.protocol.as_settings() | defaults
-        if space.is_timed:  # a neighbour on the card would distort the times
-            self.fixed = {"share_gpus": False} | self.fixed
+        if space.is_timed:  # no trial's time may depend on its neighbours or on its turn
+            self.fixed = {"share_gpus": False, "compile": False} | self.fixed
         self.fewest_base = min(self._protocol(self.config(p)).base_classes for p in counts)
         self.ranking_protocol = self._ranked_on(self.protocol)
         self.division = with_validation(self.whole_division, self.ranking_protocol, settings)

@@ -5,12 +5,13 @@ import time
 from dataclasses import dataclass, field
 
 import torch
-from torch import nn
 
 from fscil_ray.cache.folder import Cache
+from fscil_ray.training.step import Step
 
 INTERVAL_SECONDS = 30.0
 TRAINING_PER_SAVING = 20  # so that a slow disk or network costs at most a twentieth of the time
+PARTS = ("model", "optimiser", "scaler")  # of a step
 
 History = list[dict[str, float]]  # for each finished epoch, its mean loss terms and its seconds
 
@@ -25,17 +26,17 @@ class Checkpoint:
     def is_due(self, is_last_epoch: bool) -> bool:
         return self.at_end if is_last_epoch else time.monotonic() >= self._due_at
 
-    def restore(self, model: nn.Module, optimiser: torch.optim.Optimizer) -> History:
+    def restore(self, step: Step) -> History:
         if not self.cache.has(self.name):
             return []
         state = torch.load(self.cache.fetch(self.name), map_location="cpu", weights_only=True)
-        model.load_state_dict(state["model"])
-        optimiser.load_state_dict(state["optimiser"])
+        for name in PARTS:
+            getattr(step, name).load_state_dict(state[name])
         return state["history"]
 
-    def save(self, model: nn.Module, optimiser: torch.optim.Optimizer, history: History) -> None:
+    def save(self, step: Step, history: History) -> None:
         started, content = time.monotonic(), io.BytesIO()
-        state = {"model": model.state_dict(), "optimiser": optimiser.state_dict()}
+        state = {name: getattr(step, name).state_dict() for name in PARTS}
         torch.save(state | {"history": history}, content)
         self.cache.write(self.name, content.getvalue())
         now = time.monotonic()

@@ -10,6 +10,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from fscil_ray.hardware import card_bytes
+
 HOST_BYTES = 2**30  # more than this stays in the memory map, where workers share it
 CARD_SHARE = 0.25
 COPY_BYTES = 2**26
@@ -56,10 +58,12 @@ class Streamed:
             yield from (batch.result().to(device, non_blocking=True) for batch in ahead)
 
 
-def training_set(read: Read, digests: list[str], labels: Tensor) -> TrainingSet:
-    """Either kind gives the same batches."""
+def training_set(
+    read: Read, digests: list[str], labels: Tensor, step_bytes: float = 0
+) -> TrainingSet:
+    """Either kind gives the same batches. `step_bytes` of a card are left for the training."""
     device, first = labels.device, read(digests[:1])[0]
-    if len(digests) * first.nbytes > _room(device):
+    if len(digests) * first.nbytes > _room(device, step_bytes):
         return Streamed(read, digests, labels)
     images = torch.empty((len(digests), *first.shape), dtype=torch.uint8, device=device)
     for start in range(0, len(digests), count := max(1, COPY_BYTES // first.nbytes)):
@@ -67,8 +71,7 @@ def training_set(read: Read, digests: list[str], labels: Tensor) -> TrainingSet:
     return Resident(images, labels)
 
 
-def _room(device: torch.device) -> float:
+def _room(device: torch.device, step_bytes: float) -> float:
     if device.type != "cuda":
         return HOST_BYTES
-    card = torch.cuda.get_device_properties(device).total_memory
-    return CARD_SHARE * card * torch.cuda.get_per_process_memory_fraction()
+    return min(CARD_SHARE * card_bytes(device), card_bytes(device) - step_bytes)

@@ -1,11 +1,9 @@
 """The training loop."""
 
 import math
-import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager, nullcontext
 from dataclasses import replace
-from functools import partial
 
 import torch
 from torch import Tensor, nn
@@ -14,11 +12,14 @@ from torch.nn.parallel import DistributedDataParallel
 from fscil_ray.backbones.backbone import batch_norms, to_unit_range
 from fscil_ray.errors import Diverged, JobError
 from fscil_ray.progress import SILENT, ProgressBoard
+from fscil_ray.temporary import attributes
 from fscil_ray.training.checkpoints import Checkpoint, History
 from fscil_ray.training.images import TrainingSet
-from fscil_ray.training.objective import Batch, Groups, Objective, Terms
+from fscil_ray.training.objective import Batch, Groups, Objective
 from fscil_ray.training.recipe import Recipe
 from fscil_ray.training.replay import ReplayedStep
+from fscil_ray.training.step import Step
+from fscil_ray.training.stopwatch import Stopwatch
 from fscil_ray.training.worker import Worker, derive_seed
 
 
@@ -39,40 +40,42 @@ def train(
     The leader calls `review` between epochs. A JobError from it stops every worker.
     """
     optimiser = recipe.build_optimiser(groups := objective.groups())
-    history = checkpoint.restore(objective, optimiser) if checkpoint else []
+    step = Step(objective, optimiser, worker, scaled=objective.backbone.number_format == "fp16")
+    history = checkpoint.restore(step) if checkpoint else []
     steps = recipe.steps_per_epoch(len(images.labels))
     board = board if worker.leads else SILENT
-    generator = torch.Generator(worker.device)
+    generator, stopwatch = torch.Generator(worker.device), Stopwatch(worker.device)
     with (
-        in_training(objective, groups, recipe, worker) as model,
+        in_training(objective, groups, recipe, worker) as step.in_parallel,
+        closing(ReplayedStep(step, board.say)) if graphed else nullcontext() as replayed,
         board.task(label, recipe.epochs * steps, done=len(history) * steps) as advance,
     ):
-        take_step: Callable[[Batch], Terms] = partial(step, model, optimiser, worker=worker)
-        if graphed:
-            take_step = ReplayedStep(take_step, model, optimiser, board.say)
         for epoch in range(len(history), recipe.epochs):
-            started = time.perf_counter()
-            for group in optimiser.param_groups:
-                group["lr"] = group["factor"] * recipe.lr_at(epoch)
+            stopwatch.start_epoch(epoch)
+            step.set_rate(recipe.lr_at(epoch))
             torch.manual_seed(derive_seed("dropout", seed, epoch, worker.rank))
             recorded = []
             generator.manual_seed(derive_seed("batches", seed, epoch))
             for batch in batches(images, recipe, generator, worker):
-                terms = take_step(batch)
+                terms = replayed(batch) if replayed else step(batch)
                 recorded.append(torch.stack(list(terms.values())))
+                stopwatch.end_step()
                 advance()
             with torch.no_grad():
                 objective.end_epoch()
-            # The steps' only host synchronisation.
+            if replayed:
+                replayed.end_epoch()
+            # Once the first steps are over, this is their only host synchronisation.
             means = worker.add_up(torch.stack(recorded).mean(0)).tolist()
-            seconds = time.perf_counter() - started
-            history.append(dict(zip(terms, means, strict=True), seconds=seconds))
+            history.append(dict(zip(terms, means, strict=True)))
+            for timed, seconds in stopwatch.end_epoch().items():
+                history[timed]["seconds"] = seconds
             if not math.isfinite(history[-1]["loss"]):
                 raise Diverged(f"the loss diverged in epoch {epoch + 1}")
             is_last = epoch + 1 == recipe.epochs
             verdict = None if is_last or not review else _verdict(review, history, worker)
             if checkpoint and worker.leads and (verdict or checkpoint.is_due(is_last)):
-                checkpoint.save(objective, optimiser, history)
+                checkpoint.save(step, history)
             if verdict:
                 raise verdict
     return history
@@ -99,7 +102,8 @@ def in_training(
             objective, broadcast_buffers=False, static_graph=True, gradient_as_bucket_view=True
         )
     try:
-        yield model
+        with attributes(torch.backends.cudnn, benchmark=True):  # all steps have one shape
+            yield model
     finally:
         resting.requires_grad_(True)
         objective.eval().zero_grad()
@@ -132,13 +136,3 @@ def batches(
         return own_rows(chosen)
     episodes = own_rows(recipe.companion.draw(images.labels, len(chosen), generator))
     return (replace(b, companion=e) for b, e in zip(own_rows(chosen), episodes, strict=True))
-
-
-def step(model: nn.Module, optimiser: torch.optim.Optimizer, batch: Batch, worker: Worker) -> Terms:
-    """Returns this worker's share of each term's mean over the global batch."""
-    share = len(batch.labels) / batch.global_size
-    terms = model(batch)
-    optimiser.zero_grad()
-    (terms["loss"] * (share * worker.count)).backward()  # DDP averages over the workers
-    optimiser.step()
-    return {name: value.detach() * share for name, value in terms.items()}

@@ -1,6 +1,7 @@
 """What a method gives the loop, and what the loop gives it at each step."""
 
 from collections.abc import Callable
+from contextlib import nullcontext
 from dataclasses import dataclass
 
 import torch
@@ -8,6 +9,7 @@ from torch import Tensor, distributed, nn
 from torch.distributed.nn.functional import all_reduce
 
 from fscil_ray.backbones.backbone import Backbone
+from fscil_ray.temporary import attributes
 from fscil_ray.training.recipe import Recipe
 
 Terms = dict[str, Tensor]
@@ -71,7 +73,11 @@ class Objective(nn.Module):
         self.backbone = backbone
 
     def forward(self, batch: Batch) -> Terms:
-        return self.losses(self.views(batch), batch)
+        # Crops are matrix products. TF32 rounds them by less than half a grey level.
+        on_card = batch.images.is_cuda
+        with attributes(torch.backends.cuda.matmul, allow_tf32=True) if on_card else nullcontext():
+            views = self.views(batch)
+        return self.losses(views, batch)
 
     def views(self, batch: Batch) -> Terms:
         """The random augmentations of the batch's images, by name."""
@@ -93,3 +99,4 @@ class Objective(nn.Module):
 class Stage:
     recipe: Recipe
     objective: Callable[[Backbone, Task], Objective]
+    divided: bool = True  # whether each worker computes only its own rows of a step

@@ -1,105 +1,182 @@
 """A training step as a CUDA graph: recorded once, then replayed without Python or launches."""
 
-from collections.abc import Callable
+import pickle
+import random
+import warnings
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from itertools import chain
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn.utils import parameters_to_vector
 
-from fscil_ray.errors import describe
+from fscil_ray.errors import JobError, describe, is_card_error
 from fscil_ray.training.objective import Batch, Terms
+from fscil_ray.training.step import Step
 
 WARM_UP_STEPS = 2  # these compile, choose cuDNN's kernels and make the optimiser's state
 TOLERANCE = 0.05  # of the update's length: far above rounding, and far below a wrong batch
 
 
 class ReplayedStep:
-    """Stands in for `step`. A recording that does not repeat the plain step is given up."""
+    """Stands in for a step on a card. One that a recording cannot repeat stays a plain step."""
 
-    def __init__(
-        self,
-        step: Callable[[Batch], Terms],
-        model: nn.Module,
-        optimiser: torch.optim.Optimizer,
-        say: Callable[[str], None],
-    ) -> None:
-        self.step, self.model, self.optimiser, self.say = step, model, optimiser, say
-        self.plain_steps: float = WARM_UP_STEPS
-        self.recorded_lr: float | None = None
-        self.replay: Callable[[], Terms] | None = None
+    def __init__(self, step: Step, say: Callable[[str], None]) -> None:
+        self.step, self.say, self.device = step, say, step.worker.device
+        self.stream = torch.cuda.Stream(self.device)  # CUDA cannot record the default stream
+        self.warm_ups_left, self.given_up = WARM_UP_STEPS, False
+        self.graph: torch.cuda.CUDAGraph | None = None
+        self.recorded_attributes: list[object] = []
 
     def __call__(self, batch: Batch) -> Terms:
-        if self.plain_steps:
-            self.plain_steps -= 1
+        if self.graph:
+            _copy_into(self.inputs, batch)
+            self.graph.replay()
+            return self.terms
+        if self.given_up:
             return self.step(batch)
-        if self.replay is None or self.optimiser.param_groups[0]["lr"] != self.recorded_lr:
-            return self._record(batch)
-        self.inputs.images.copy_(batch.images)
-        self.inputs.labels.copy_(batch.labels)
-        return self.replay()
+        with self._on_own_stream():
+            if self.warm_ups_left:
+                self.warm_ups_left -= 1
+                return self.step(batch)
+            rewind = self._bookmark(batch)
+            try:
+                return self._record(batch, rewind)
+            except Exception as error:
+                if is_card_error(error) and "captur" not in str(error):
+                    raise
+                self.say(f"Training goes on without a CUDA graph ({describe(error)}).")
+            # Only here has the error let go of the failed step's tensors.
+            self.given_up = True
+            rewind()
+        self.close()
+        return self.step(batch)
 
-    def _record(self, batch: Batch) -> Terms:
-        """The rate is part of a recording, so each of a schedule's few rates gets its own."""
-        self.replay, self.recorded_lr = None, self.optimiser.param_groups[0]["lr"]
-        self.inputs: Batch = replace(
-            batch, images=batch.images.clone(), labels=batch.labels.clone()
-        )
-        rewind, before = self._bookmark(batch), self._weights()
-        self.step(batch)
+    def end_epoch(self) -> None:
+        """Records anew if the objective has changed something that a replay would not notice."""
+        if self.graph and _attributes(self.step.model) != self.recorded_attributes:
+            self.close()
+
+    def close(self) -> None:
+        """Gives the graph's memory back."""
+        self.graph = None
+        self.terms: Terms = {}
+        self.step.optimiser.zero_grad()
+        torch.cuda.empty_cache()
+
+    def _record(self, batch: Batch, rewind: Callable[[], None]) -> Terms:
+        """Takes the step plainly, and then again as a graph, and compares the two."""
+        step, before = self.step, self._weights()
+        attributes, host_draws = _attributes(step.model), _host_random_state()
+        with _refusing_to_wait():  # far safer to find out here than in the middle of a recording
+            step(batch)
+        if _attributes(step.model) != attributes or _host_random_state() != host_draws:
+            raise JobError("its step changes an attribute, or draws random numbers on the CPU")
         expected = self._weights() - before
-        try:
-            rewind()
-            self.optimiser.zero_grad()
-            replay = record(lambda: self.step(self.inputs), batch.generator)
-            rewind()
-            terms = replay()
-            if (self._weights() - before - expected).norm() > TOLERANCE * expected.norm():
-                raise RuntimeError("its result differs from the plain step's")
-        except RuntimeError as error:
-            self.say(f"Training goes on without a CUDA graph ({describe(error)}).")
-            self.plain_steps = float("inf")
-            rewind()
-            return self.step(batch)
-        self.replay = replay
+
+        rewind()
+        step.optimiser.zero_grad()
+        self.inputs: Batch = _copy_of(batch)
+        graph = torch.cuda.CUDAGraph()
+        graph.register_generator_state(batch.generator)
+        with (
+            _capturable(step.optimiser),
+            # Other threads pin the next batches meanwhile, which the default mode would forbid.
+            torch.cuda.graph(graph, stream=self.stream, capture_error_mode="thread_local"),
+        ):
+            terms = step(self.inputs)
+
+        rewind()
+        graph.replay()
+        if (self._weights() - before - expected).norm() > TOLERANCE * expected.norm():
+            raise JobError("its result differs from the plain step's")
+        self.graph, self.terms, self.recorded_attributes = graph, terms, attributes
         return terms
 
+    @contextmanager
+    def _on_own_stream(self) -> Iterator[None]:
+        """Also puts the usual stream back after a failed recording, which torch does not."""
+        usual = torch.cuda.current_stream(self.device)
+        self.stream.wait_stream(usual)
+        with torch.cuda.stream(self.stream):
+            yield
+        usual.wait_stream(self.stream)
+
     def _weights(self) -> Tensor:
-        trained = self.optimiser.param_groups[0]["params"]
+        trained = (w for group in self.step.optimiser.param_groups for w in group["params"])
         return parameters_to_vector(weight.detach().contiguous() for weight in trained)
 
     def _bookmark(self, batch: Batch) -> Callable[[], None]:
         """Returns a function that puts everything that a step changes back, in place."""
-        momenta = (m for state in self.optimiser.state.values() for m in state.values())
-        live = [
-            t.detach() for t in chain(self.model.state_dict().values(), momenta) if t is not None
-        ]
-        device = batch.images.device
-        is_cuda = device.type == "cuda"
-        dropout = (
-            torch.cuda.default_generators[device.index] if is_cuda else torch.default_generator
-        )
-        saved = [tensor.clone() for tensor in live]
-        streams = [(generator, generator.get_state()) for generator in (batch.generator, dropout)]
+        model, scaler = self.step.model, self.step.scaler
+        momenta = (m for state in self.step.optimiser.state.values() for m in state.values())
+        tensors = chain(model.parameters(), model.buffers(), momenta)
+        saved = [(live.detach(), live.detach().clone()) for live in tensors if live is not None]
+        dropout = torch.cuda.default_generators[self.device.index]
+        draws = [(generator, generator.get_state()) for generator in (batch.generator, dropout)]
+        loss_scale = scaler.state_dict()
 
         def rewind() -> None:
-            torch._foreach_copy_(live, saved)
-            for generator, state in streams:
+            for live, copy in saved:
+                live.copy_(copy)
+            for generator, state in draws:
                 generator.set_state(state)
+            scaler.load_state_dict(loss_scale)
 
         return rewind
 
 
-def record(action: Callable[[], Terms], generator: torch.Generator) -> Callable[[], Terms]:
-    graph = torch.cuda.CUDAGraph()
-    graph.register_generator_state(generator)
-    # Other threads pin the next batches meanwhile, which the default mode would forbid.
-    with torch.cuda.graph(graph, capture_error_mode="thread_local"):
-        terms = action()
+def _copy_of(batch: Batch) -> Batch:
+    companion = batch.companion and _copy_of(batch.companion)
+    return replace(
+        batch, images=batch.images.clone(), labels=batch.labels.clone(), companion=companion
+    )
 
-    def replay() -> Terms:
-        graph.replay()
-        return terms
 
-    return replay
+def _copy_into(inputs: Batch, batch: Batch) -> None:
+    inputs.images.copy_(batch.images)
+    inputs.labels.copy_(batch.labels)
+    if inputs.companion and batch.companion:
+        _copy_into(inputs.companion, batch.companion)
+
+
+def _attributes(model: nn.Module) -> list[object]:
+    """What a recording fixes: each layer's plain numbers, and the addresses of its tensors."""
+    plain = (value for module in model.modules() for value in vars(module).values())
+    return [
+        value.data_ptr() if isinstance(value, Tensor) else value
+        for value in chain(plain, model.parameters(), model.buffers())
+        if isinstance(value, Tensor | int | float | str)
+    ]
+
+
+def _host_random_state() -> bytes:
+    return pickle.dumps((random.getstate(), np.random.get_state(), torch.get_rng_state().numpy()))
+
+
+@contextmanager
+def _refusing_to_wait() -> Iterator[None]:
+    """Makes whatever would wait for the card raise an error."""
+    before = torch.cuda.get_sync_debug_mode()
+    with warnings.catch_warnings(action="ignore"):  # torch calls the mode a prototype
+        torch.cuda.set_sync_debug_mode("error")
+    try:
+        yield
+    finally:
+        torch.cuda.set_sync_debug_mode(before)
+
+
+@contextmanager
+def _capturable(optimiser: torch.optim.Optimizer) -> Iterator[None]:
+    """AdamW insists on this flag in a recording, and warns about it anywhere else."""
+    groups = [group for group in optimiser.param_groups if "capturable" in group]
+    for group in groups:
+        group["capturable"] = True
+    try:
+        yield
+    finally:
+        for group in groups:
+            group["capturable"] = False

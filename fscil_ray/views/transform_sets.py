@@ -6,6 +6,8 @@ from functools import reduce
 import torch
 from torch import Tensor
 
+from fscil_ray.compiling import compilable
+
 OPERATIONS: dict[str, Callable[[Tensor], Tensor]] = {
     "identity": lambda images: images,
     "rot90": lambda images: images.rot90(1, (-2, -1)),
@@ -54,6 +56,7 @@ def for_grey_images(transforms: Sequence[str]) -> list[str]:
     return list(dict.fromkeys(names))
 
 
+@compilable
 def apply_transforms(images: Tensor, transforms: Sequence[str]) -> Tensor:
     """(..., 3, H, W) -> (..., N, 3, H, W)."""
     results = [

@@ -2,10 +2,13 @@
 
 import logging
 from collections import defaultdict
+from collections.abc import Sequence
 
 from fscil_ray.config.schema import Config
 from fscil_ray.experiment.embeddings import seconds_to_embed, unembedded
 from fscil_ray.experiment.job import Job
+from fscil_ray.experiment.placement import gpu_problems
+from fscil_ray.hardware import Node
 from fscil_ray.messages import counted, duration, first_few
 from fscil_ray.methods.registry import unused_keys
 
@@ -44,6 +47,12 @@ def announce_methods(config: Config, jobs: list[Job]) -> None:
         unused += [f"train.{key}" for key in config.train.model_dump(exclude_defaults=True)]
     if unused:
         log.info(f"No chosen method uses {', '.join(unused)}.")
+
+
+def announce_gpu_problems(job: Job, nodes: Sequence[Node]) -> None:
+    """Says why GPUs that the machines have go unused."""
+    for problem in gpu_problems(nodes) if job.device != "cpu" else ():
+        log.info(problem if job.on_gpu else f"{problem} This command uses the CPU.")
 
 
 def announce_time(jobs: list[Job], on_this_cpu: bool) -> None:

@@ -3,7 +3,7 @@
 import logging
 from collections import defaultdict
 from collections.abc import Mapping
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +12,8 @@ import torch
 from fscil_ray.cache.keys import key_of
 from fscil_ray.classifier import folder as stored
 from fscil_ray.classifier.building import fit_model, save_model
+from fscil_ray.classifier.calibration import Calibration
+from fscil_ray.classifier.embedder import on_apple_gpu
 from fscil_ray.classifier.model import Classifier
 from fscil_ray.config.schema import Config
 from fscil_ray.config.sources import build_config, flatten, merged_settings
@@ -19,19 +21,24 @@ from fscil_ray.data.catalog import Catalog
 from fscil_ray.data.division import Division
 from fscil_ray.data.protocol import DEFAULTS, Protocol
 from fscil_ray.distributed.machine import this_machine
-from fscil_ray.errors import UserError
+from fscil_ray.errors import Failure, JobError, UserError
 from fscil_ray.experiment.base_model import load_base_model
+from fscil_ray.experiment.fallback import plainer
 from fscil_ray.experiment.job import Job
 from fscil_ray.experiment.placement import place
+from fscil_ray.experiment.planner import Planner
 from fscil_ray.files import children
+from fscil_ray.hardware import CPU, Node
+from fscil_ray.heads.prototypes import State
 from fscil_ray.locations import AnyPath, Location, locate
 from fscil_ray.methods.registry import checked_config
 from fscil_ray.outputs.exclusion import sole_writer
 from fscil_ray.outputs.folder import check_writable
-from fscil_ray.workflows.announcing import announce_methods, announce_time
+from fscil_ray.workflows.announcing import announce_gpu_problems, announce_methods, announce_time
 from fscil_ray.workflows.workspace import open_workspace
 
 ONLY_FOR_RUNS = ("seeds", "draws", "workers", "protocol.")
+PLAINLY = "--set compile=false --set cuda_graphs=false, or --set device=cpu"
 
 log = logging.getLogger(__name__)
 
@@ -57,23 +64,16 @@ def fit(
         raise UserError(f"{folder}: a model must be in a local or mounted folder.")
 
     with open_workspace(data, folder, None, None, quiet, _check_usable) as workspace:
-        planner = workspace.planner
-
-        def plan(protocol: Protocol, division: Division) -> Job:
-            [job] = planner.jobs(once, protocol, division)
-            planner.cache.keep(job.model_key, [job.model_key])
-            return job
-
-        once = _without_run_settings(asked)
-        job = plan(*_everything(planner.catalog, once))
+        planner, once = workspace.planner, _without_run_settings(asked)
+        [job] = planner.jobs(once, *_everything(planner.catalog, once))
         identity = _identity(job)
         if not _holds(folder, identity):
-            device = place(job, [this_machine()]).take_device()
+            place(job, [this_machine()])  # refuses at once what cannot fit
             announce_methods(asked, [job])
-            announce_time([job], device.type == "cpu")
+            announce_gpu_problems(job, planner.nodes())
             with torch.random.fork_rng(devices=[]):
-                state, calibration = fit_model(job, plan, device, planner.board)
-                network = load_base_model(job, torch.device("cpu"))
+                job, state, calibration = _fit_one_way_or_another(job, once, planner)
+                network = load_base_model(job, CPU)
             if job.method.head == "calibrated" and "whitening" not in state:
                 log.info(
                     "Too few images to learn how a class varies, so it goes without whitening."
@@ -81,7 +81,45 @@ def fit(
             with sole_writer(folder):
                 if not _holds(folder, identity):
                     save_model(folder, job, network, state, calibration, identity)
-    return Classifier(folder)
+    return Classifier(folder, device=job.device)
+
+
+def _fit_one_way_or_another(
+    job: Job, config: Config, planner: Planner
+) -> tuple[Job, State, Calibration]:
+    """With the job as it last ran. One that fails runs again in a plainer form."""
+
+    def plan(protocol: Protocol, division: Division) -> Job:
+        [other] = planner.jobs(config, protocol, division)
+        other = replace(job, recipe=other.recipe, split=other.split, method=other.method)
+        planner.cache.keep(other.model_key, [other.model_key])
+        return other
+
+    machine = this_machine()
+    while True:
+        planner.cache.keep(job.model_key, [job.model_key])
+        try:
+            device = _device_for(job, machine)
+            announce_time([job], on_this_cpu=device == CPU)
+            return job, *fit_model(job, plan, device, planner.board)
+        except RuntimeError as error:
+            failure = Failure.of(error)
+            if not (other := plainer(job, failure, [machine])):
+                if failure.kind == "card":  # which outlasts a second attempt in the same process
+                    raise JobError(f"{failure.reason}. Try {PLAINLY}") from error
+                if failure.kind == "memory":
+                    raise JobError(failure.reason) from error
+                raise
+        job = other
+
+
+def _device_for(job: Job, machine: Node) -> torch.device:
+    device = place(job, [machine]).take_device(machine.cards.first)
+    only_embeds = job.device == "auto" and job.recipe is None
+    if device == CPU and only_embeds and torch.backends.mps.is_available():
+        moved = on_apple_gpu(job.method, load_base_model(job, CPU))
+        return moved.mean.device if moved else CPU
+    return device
 
 
 def _without_run_settings(config: Config) -> Config:

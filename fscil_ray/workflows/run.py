@@ -5,8 +5,6 @@ from collections.abc import Mapping, Sequence
 from dataclasses import asdict
 from typing import Any
 
-import torch
-
 from fscil_ray.classifier.building import save_runs_model
 from fscil_ray.classifier.folder import FACTS
 from fscil_ray.config.schema import SPEED_ONLY
@@ -17,6 +15,7 @@ from fscil_ray.distributed.pipeline import run_jobs
 from fscil_ray.errors import Failure, JobError
 from fscil_ray.experiment.defaults import with_defaults
 from fscil_ray.experiment.job import Job
+from fscil_ray.experiment.placement import most_demanding
 from fscil_ray.experiment.results import write_tables
 from fscil_ray.experiment.sessions import Outcome, Result
 from fscil_ray.locations import AnyPath, Location, locate
@@ -24,7 +23,12 @@ from fscil_ray.messages import bullets
 from fscil_ray.methods.registry import checked_config
 from fscil_ray.outputs.folder import OutFolder
 from fscil_ray.outputs.run_folder import CONFIG, MODEL, SCHEMAS, Run, open_run
-from fscil_ray.workflows.announcing import announce_methods, announce_protocol, announce_time
+from fscil_ray.workflows.announcing import (
+    announce_gpu_problems,
+    announce_methods,
+    announce_protocol,
+    announce_time,
+)
 from fscil_ray.workflows.workspace import open_workspace
 
 log = logging.getLogger(__name__)
@@ -81,27 +85,32 @@ def run(
             log.info(f"{folder.path} already holds this run.")
             return open_run(folder.path)
 
-        on_cpu = resolved.device == "cpu" or not torch.cuda.is_available()
-        announce_time(jobs, on_this_cpu=on_cpu and address is None)
+        announce_time(jobs, on_this_cpu=not jobs[0].on_gpu and address is None)
         with workspace.cluster() as cluster:
             placements = [cluster.require([job], len(jobs)) for job in jobs[:: resolved.seeds]]
-            placement = min(placements, key=cluster.capacity.groups)
-            log.info(f"Running with {placement.describe()}.")
+            placement = most_demanding(placements, planner.nodes())
+            jobs = [job.suited_to(planner.nodes()) for job in jobs]
+            announce_gpu_problems(jobs[0], planner.nodes())
+            log.info(f"Running with {placement.describe()}, in {jobs[0].number_format}.")
             facts = {
-                "methods": {job.method.name: method_facts(job) for job in jobs},
+                "methods": _methods_facts(jobs),
                 "notes": [*planner.catalog.notes, *division.notes],
             }
             with workspace.writing_to(folder, placement, **facts):
                 write_config(folder.path / CONFIG, resolved)
-                results = run_jobs(jobs, "test", cluster, keep_head=True)
-                _save(folder, planner.catalog, jobs, results)
+                _save(folder, planner.catalog, run_jobs(jobs, "test", cluster, keep_head=True))
     return open_run(folder.path)
+
+
+def _methods_facts(jobs: list[Job]) -> dict[str, Any]:
+    return {job.method.name: method_facts(job) for job in jobs if job.seed == 0}
 
 
 def method_facts(job: Job) -> dict[str, Any]:
     return {
         "title": job.title,
         "backbone": job.backbone.name,
+        "precision": job.number_format,
         "trains_in_sessions": job.method.learns_in_sessions,
         "settings": job.method.model_dump(),
         "train": job.recipe and asdict(job.recipe),
@@ -116,9 +125,9 @@ def _is_complete(folder: OutFolder) -> bool:
     )
 
 
-def _save(folder: OutFolder, catalog: Catalog, jobs: list[Job], results: list[Result]) -> None:
+def _save(folder: OutFolder, catalog: Catalog, pairs: list[tuple[Job, Result]]) -> None:
     folder.check_claim()
-    pairs = list(zip(jobs, results, strict=True))
+    jobs, first_result = [job for job, _ in pairs], pairs[0][1]
     finished = [(job, result) for job, result in pairs if isinstance(result, Outcome)]
     if finished:
         write_tables(folder.path, finished)
@@ -130,9 +139,9 @@ def _save(folder: OutFolder, catalog: Catalog, jobs: list[Job], results: list[Re
     elif not (folder.path / "results.parquet").exists():
         folder.release(CONFIG)
     # A model that is already there may have been taught further classes.
-    if isinstance(results[0], Outcome) and not (folder.path / MODEL / FACTS).exists():
-        save_runs_model(folder.path / MODEL, jobs[0], results[0])
+    if isinstance(first_result, Outcome) and not (folder.path / MODEL / FACTS).exists():
+        save_runs_model(folder.path / MODEL, jobs[0], first_result)
     if failures := [f"{job.label}: {r.reason}" for job, r in pairs if isinstance(r, Failure)]:
         kept = f"\nThe other results are in {folder.path}." if finished else ""
         raise JobError(f"{len(failures)} of {len(jobs)} models failed:{bullets(failures)}{kept}")
-    folder.finish()
+    folder.finish(methods=_methods_facts(jobs))  # a job may have run again in another precision

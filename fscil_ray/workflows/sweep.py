@@ -35,6 +35,7 @@ from fscil_ray.search.space import MOST_TRIALS, SearchSpace, find_space, read_sp
 from fscil_ray.search.trials import TrialPlanner
 from fscil_ray.tables.run import BREAKS_EMDS7
 from fscil_ray.tables.sweep import describe_trial
+from fscil_ray.workflows.announcing import announce_gpu_problems
 from fscil_ray.workflows.standings import Standings
 from fscil_ray.workflows.workspace import open_workspace
 
@@ -142,6 +143,7 @@ def _require(planner: TrialPlanner, cluster: Cluster, total: int) -> Placement:
         by_shape.setdefault((job.workers, job.device), []).append(job)
     models = total * planner.config(planner.first_point).seeds
     first, *_ = [cluster.require(jobs, models) for jobs in by_shape.values()]
+    announce_gpu_problems(planner.jobs(planner.first_point)[0], cluster.capacity.first_nodes)
     log.info(f"Running with {first.describe()}, {cluster.capacity.groups(first)} at once.")
     return first
 
@@ -183,7 +185,8 @@ def _conclude(standings: Standings, cluster: Cluster) -> None:
 
     log.info(f"Testing the {len(standings.leaders)} leading trial(s).")
     tested = [(trial, planner.jobs(trial.point, "test")) for trial in standings.leaders]
-    results = iter(run_jobs([job for _, jobs in tested for job in jobs], "test", cluster))
+    ran = run_jobs([job for _, jobs in tested for job in jobs], "test", cluster)
+    results = (result for _, result in ran)
     for trial, jobs in tested:
         own = [next(results) for _ in jobs]
         if failures := [result for result in own if isinstance(result, Failure)]:

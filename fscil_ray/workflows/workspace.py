@@ -3,7 +3,7 @@
 import logging
 import platform
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -43,17 +43,22 @@ class Workspace:
     header: list[RenderableType]  # what a terminal shows above the progress bars
     options: _ClusterOptions
 
-    def cluster(self) -> AbstractContextManager[Cluster]:
+    @contextmanager
+    def cluster(self) -> Iterator[Cluster]:
+        """Jobs that are planned from now on suit the cluster's nodes."""
         address, wait = self.options.address, self.options.wait or 0
-        return open_cluster(self.planner.cache, self.tasks, address, wait)
+        with open_cluster(self.planner.cache, self.tasks, address, wait) as cluster:
+            self.planner.nodes = lambda: cluster.capacity.first_nodes
+            yield cluster
 
     @contextmanager
     def writing_to(self, folder: OutFolder, placement: Placement, **facts: Any) -> Iterator[None]:
-        """The names of the processor and cards in the manifest are the driver's."""
+        """The platform and the processor in the manifest are the driver's."""
+        cards = sorted({node.cards.name for node in self.planner.nodes() if node.gpus})
         hardware = {
             "platform": platform.platform(),
             "cpu": torch.backends.cpu.get_cpu_capability(),
-            "gpu": torch.cuda.get_device_name() if torch.cuda.is_available() else None,
+            "gpu": ", ".join(cards) if placement.gpus else None,
             "placement": placement.describe(),
         }
         with (

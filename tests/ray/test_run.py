@@ -1,8 +1,10 @@
 import os
 import shutil
 import signal
+import time
 from concurrent.futures import ThreadPoolExecutor
-from unittest import mock
+from functools import partial
+from itertools import count
 
 import numpy as np
 import pytest
@@ -15,6 +17,7 @@ import fscil_ray
 from fscil_ray.console.printing import show
 from fscil_ray.distributed.cluster import open_cluster
 from fscil_ray.distributed.grants import granted_cpus
+from fscil_ray.evaluation.store import PrototypeStore
 from fscil_ray.experiment.base_model import train_base_model, training_history
 from fscil_ray.experiment.embeddings import embed
 from fscil_ray.experiment.sessions import run_sessions
@@ -171,7 +174,19 @@ def test_a_killed_train_worker_is_restarted_and_changes_no_number(images, tmp_pa
     torch.testing.assert_close(saved, weights_of(job), rtol=0, atol=0)
 
 
-def test_a_killed_store_actor_gives_the_same_numbers(images, cache):
+def test_a_killed_store_actor_gives_the_same_numbers(images, cache, tmp_path):
+    def pause_in_the_tenth_draw(sign, store):
+        draws, branch = count(1), PrototypeStore.branch
+
+        def pausing(base):
+            if next(draws) == 10:
+                sign.touch()
+                time.sleep(600)
+            return branch(base)
+
+        PrototypeStore.branch = pausing
+
+    paused = tmp_path / "paused"
     [job] = plan(images, {"draws": 60})
     train_base_model(job, Worker(CPU))
     embed(job, job.digests("test"), CPU)
@@ -179,10 +194,9 @@ def test_a_killed_store_actor_gives_the_same_numbers(images, cache):
     with open_cluster(cache, RunningTasks()) as cluster:
         store = cluster.stores[0].actor
         first_process = ray.get(store.__ray_call__.remote(lambda _: os.getpid()))
-        always = "fscil_ray.evaluation.store.SNAPSHOT_SECONDS"
-        ray.get(store.__ray_call__.remote(lambda _: mock.patch(always, 0).start()))
+        ray.get(store.__ray_call__.remote(partial(pause_in_the_tenth_draw, paused)))
         call = store.run_sessions.remote(job, "test", cluster.link)
-        wait_for(lambda: list(cache.root.glob("snapshots/*.safetensors")))
+        wait_for(paused.exists)
         os.kill(first_process, signal.SIGKILL)
         outcome = ray.get(call)
     assert outcome.metrics == expected.metrics

@@ -89,3 +89,19 @@ def test_sizes_that_a_backbone_cannot_take_are_refused(cache):
         resolve_backbone("densenet121", False, 16, cache)
     with pytest.raises(UserError, match="crop_size=32"):
         check_crop_size(resolve_backbone("densenet121", False, 32, cache), 16)
+
+
+def test_bf16_gives_the_right_gradient_where_a_map_has_shrunk_to_one_pixel(cache):
+    spec, images = resolve_backbone("resnet18", False, 16, cache), torch.rand(6, 3, 16, 16)
+
+    def gradient(number_format):
+        torch.manual_seed(0)
+        backbone = spec.build(None, CPU, number_format).eval()
+        torch.nn.init.ones_(backbone.network.layer4[0].bn2.weight)
+        [torch.full((2**n,), torch.nan).bfloat16() for n in range(8, 22)]  # soils freed memory
+        backbone(images).square().sum().backward()
+        return backbone.network.layer4[0].conv1.weight.grad
+
+    exact, found = gradient("fp32"), gradient("bf16")
+    assert (found - exact).norm() < 0.2 * exact.norm()
+    assert not found[..., 0, :].any() and not found[..., 2, :].any()  # these meet only padding

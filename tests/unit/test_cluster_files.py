@@ -93,6 +93,34 @@ def test_every_file_names_the_same_ray():
         assert pins == [cluster["rayVersion"]], name
 
 
+def test_the_image_copies_all_that_a_wheel_needs_before_it_installs(tmp_path):
+    before_install = (CLUSTER / "Dockerfile").read_text().partition("pip install")[0]
+    allowed = (ROOT / ".dockerignore").read_text().split()
+    for line in re.findall(r"^COPY (.*)", before_install, re.MULTILINE):
+        *sources, target = line.split()
+        for source in sources:
+            assert f"!{source}" in allowed
+            place = tmp_path / target.lstrip("/")
+            place.mkdir(parents=True, exist_ok=True)
+            if (ROOT / source).is_dir():
+                shutil.copytree(ROOT / source, place, dirs_exist_ok=True)
+            else:
+                shutil.copy(ROOT / source, place)
+    build = [sys.executable, "-m", "hatchling", "build", "-t", "wheel"]
+    subprocess.run(build, cwd=tmp_path / "src", check=True, capture_output=True)
+    assert list(tmp_path.glob("src/dist/*.whl")) and " gcc " in before_install
+
+
+def test_only_one_module_uses_rays_private_names_and_its_release_is_pinned():
+    private = re.compile(r"\bray\._|from ray\S* import _|__internal_|\b_temp_dir\b")
+    users = [
+        file.name for file in ROOT.glob("fscil_ray/**/*.py") if private.search(file.read_text())
+    ]
+    assert users == ["ray_internals.py"]
+    major, minor, _ = load("rayjob.yaml")["spec"]["rayClusterSpec"]["rayVersion"].split(".")
+    assert f">={major}.{minor},<{major}.{int(minor) + 1}" in (ROOT / "pyproject.toml").read_text()
+
+
 class Job:
     """slurm.sbatch in a grant of three nodes, named a, b and c."""
 

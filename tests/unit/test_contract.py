@@ -6,19 +6,15 @@ from functools import cache
 import numpy as np
 import pytest
 import torch
-from torch.utils._python_dispatch import TorchDispatchMode
 
 from fscil_ray.data.pack import Pack
 from fscil_ray.errors import JobError
 from fscil_ray.experiment import learning
-from fscil_ray.experiment.base_model import initial_backbone, load_base_model, train_base_model
+from fscil_ray.experiment.base_model import load_base_model, train_base_model
 from fscil_ray.experiment.sessions import run_sessions, use_device
 from fscil_ray.methods.continual import Continual
 from fscil_ray.methods.registry import BUILT_IN, METHODS
-from fscil_ray.training import loop
 from fscil_ray.training.checkpoints import Checkpoint
-from fscil_ray.training.images import Resident
-from fscil_ray.training.objective import Task
 from fscil_ray.training.worker import Worker
 from tests.helpers import BRIEF, CPU, plan, random_images, weights_of
 
@@ -44,7 +40,7 @@ def trained(images, tmp_path_factory):
 
 
 def outcome_of(job):
-    use_device(job, "test", CPU)
+    use_device(job, CPU, role="test")
     return run_sessions(job, "test", keep_head=True)
 
 
@@ -115,47 +111,12 @@ def test_a_method_that_does_not_say_it_replays_cannot(trained, monkeypatch):
 
 
 @pytest.mark.parametrize("name", sorted(set(BUILT_IN) - set(CONTINUAL)))
-def test_a_head_goes_on_from_its_snapshot_to_the_same_numbers(name, trained, monkeypatch):
+def test_a_heads_sessions_repeat_exactly_and_write_nothing(name, trained):
     job = trained(name)
-    expected = outcome_of(job)
-    monkeypatch.setattr("fscil_ray.evaluation.store.SNAPSHOT_SECONDS", 0)
-    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr("fscil_ray.experiment.sessions.session_metrics", lambda *_: interrupt())
-        run_sessions(job, "test")
-    assert list(job.cache.root.glob(f"snapshots/{job.model_key}-*"))
-    resumed = run_sessions(job, "test", keep_head=True)
-    np.testing.assert_equal(resumed.first_head, expected.first_head)
-    assert resumed.metrics == expected.metrics
-
-
-class HostTraffic(TorchDispatchMode):
-    """Records the operations that would read from a GPU, or copy a constant to it."""
-
-    WAITING = ("_local_scalar_dense", "nonzero", "masked_select", "unique", "equal", "lift_fresh")
-
-    def __init__(self):
-        super().__init__()
-        self.found = []
-
-    def __torch_dispatch__(self, operation, types, arguments=(), keywords=None):
-        self.found += [name for name in self.WAITING if name in str(operation)]
-        return operation(*arguments, **keywords or {})
-
-
-@pytest.mark.parametrize("name", TRAINED)
-def test_a_bf16_step_of_each_stage_never_synchronises_with_the_host(name, trained):
-    job = replace(trained(name), precision="bf16")
-    backbone, labels = initial_backbone(job, CPU), torch.tensor(job.base_images.labels)
-    images = Resident(torch.from_numpy(job.pack.open(job.cache)(job.base_images.digests)), labels)
-    for stage in job.stages:
-        task = Task(4, len(labels), stage.recipe, lambda: torch.rand(4, job.backbone.width))
-        objective = stage.objective(backbone, task).train(stage.recipe.batch_norm != "fixed")
-        optimiser = torch.optim.SGD(objective.parameters(), lr=1e-4, fused=True)
-        batch = next(loop.batches(images, stage.recipe, torch.Generator(), Worker(CPU)))
-        with HostTraffic() as traffic:
-            terms = loop.step(objective, optimiser, batch, Worker(CPU))
-        assert traffic.found == []
-        assert terms["loss"].isfinite() and terms["loss"].dtype == torch.float32
+    expected, files = outcome_of(job), set(job.cache.root.rglob("*"))
+    again = run_sessions(job, "test", keep_head=True)
+    np.testing.assert_equal(again.first_head, expected.first_head)
+    assert again.metrics == expected.metrics and set(job.cache.root.rglob("*")) == files
 
 
 @pytest.mark.parametrize("name", ["fact", "metafscil", "comp", "pfr", "bidist", "fecam"])

@@ -1,4 +1,4 @@
-"""Compiling, CUDA graphs, the block stem and streaming, as far as a CPU can test them."""
+"""Compiling, the block stem and streaming, as far as a CPU can test them."""
 
 from dataclasses import replace
 
@@ -6,35 +6,15 @@ import pytest
 import timm
 import torch
 from torch._dynamo.testing import CompileCounter
-from torch.utils._python_dispatch import TorchDispatchMode
-from torch.utils._pytree import tree_leaves
 
 from fscil_ray.backbones.stem import BlockStem, use_block_stem
 from fscil_ray.experiment.acceleration import COLD_SECONDS, compiling_pays, graphs_pay
-from fscil_ray.experiment.base_model import train_base_model, training_history
-from fscil_ray.progress import ProgressBoard, RunningTasks
 from fscil_ray.training.worker import Worker
-from tests.helpers import CPU, plan, weights_of
+from tests.cards import trained
+from tests.helpers import CPU, plan
 
 CUDA = torch.device("cuda")
-TRAINED = ["cosine", "fgde", "fact", "cfscil"]
 SMALL = {"backbone": "test_resnet", "train.lr": 1e-3, "train.epochs": 3}
-
-
-class Listener(RunningTasks):
-    def __init__(self):
-        super().__init__()
-        self.messages = []
-
-    def say(self, message):
-        self.messages.append(message)
-
-
-def trained(job, device=CPU):
-    """The weights, each epoch's loss, and what the user was told."""
-    job.cache.remove(job.model_name)
-    train_base_model(job, Worker(device), ProgressBoard(listener := Listener()))
-    return weights_of(job), [epoch["loss"] for epoch in training_history(job)], listener.messages
 
 
 @pytest.fixture
@@ -74,8 +54,8 @@ def test_other_seeds_cutoffs_rates_and_weights_compile_nothing_anew(images, coun
     eager, _ = plan(images, SMALL | {"seeds": 2})
     torch.testing.assert_close(trained(replace(eager, compile=True))[:2], trained(eager)[:2])
     frames, operations = counter.frame_count, counter.op_count
-    # Whole graphs: 4 uses of the backbone, 1 of its maps alone, 3 of the views and 2 losses.
-    assert frames <= 11 and operations > 300
+    # Whole graphs: 4 uses of the backbone, 1 of its maps alone, 6 of the views and 2 losses.
+    assert frames <= 14 and operations > 300
     changes = {"method.tau": 0.7, "train.lr": 0.003, "method.temperature": 0.2, "compile": True}
     for job in plan(images, SMALL | changes | {"method.low_weight": 0.5, "seeds": 2}):
         assert trained(job)[2] == []
@@ -110,6 +90,7 @@ def test_compiling_is_chosen_where_it_repays_its_cost(images):
         "backbone": "resnet18",
         "image_size": 224,
         "method.local_crops": 4,
+        "precision": "bf16",
     }
     [job] = plan(images, settings | {"train.batch_size": 24, "train.epochs": 2000})
     decisions = [compiling_pays(job, CUDA, models, COLD_SECONDS) for models in (1, 5, 20)]
@@ -117,79 +98,4 @@ def test_compiling_is_chosen_where_it_repays_its_cost(images):
     assert compiling_pays(job, CUDA, 1, 0) and not compiling_pays(job, CPU, 1000, 0)
     assert not compiling_pays(replace(job, compile=False), CUDA, 1000, 0)
     workers = (Worker(CUDA), Worker(CUDA, 0, 2), Worker(CPU))
-    assert [graphs_pay(job, job.recipe, worker) for worker in workers] == [True, False, False]
-
-
-class Tape(TorchDispatchMode):
-    """Like a CUDA graph, it repeats the same operations on the same memory, and no Python."""
-
-    def __init__(self):
-        super().__init__()
-        self.operations = []
-
-    def __torch_dispatch__(self, operation, types, arguments=(), keywords=None):
-        result = operation(*arguments, **keywords or {})
-        if not operation.is_view and operation.namespace == "aten":
-            self.operations.append((operation, arguments, keywords or {}, result))
-        return result
-
-    @classmethod
-    def record(cls, action, generator):
-        with cls() as tape:
-            terms = action()
-
-        @torch.no_grad()
-        def replay():
-            for operation, arguments, keywords, recorded in tape.operations:
-                result = operation(*arguments, **keywords)
-                for old, new in zip(tree_leaves(recorded), tree_leaves(result), strict=True):
-                    if isinstance(old, torch.Tensor) and old.data_ptr() != new.data_ptr():
-                        old.data.copy_(new)
-            return terms
-
-        return replay
-
-
-@pytest.mark.parametrize("name", TRAINED)
-def test_replayed_steps_give_the_plain_steps_weights(images, name, monkeypatch):
-    [job] = plan(images, SMALL | {"method": name, "train.epochs": 5})
-    expected, recordings = trained(job), []
-    monkeypatch.setattr("fscil_ray.experiment.base_model.graphs_pay", lambda *_: True)
-    monkeypatch.setattr(
-        "fscil_ray.training.replay.record", lambda *a: recordings.append(1) or Tape.record(*a)
-    )
-    *result, messages = trained(job)
-    torch.testing.assert_close(tuple(result), expected[:2], rtol=0, atol=0)
-    rates = [{s.recipe.lr_at(n) for n in range(s.recipe.epochs)} for s in job.stages]
-    assert messages == [] and len(recordings) == sum(map(len, rates))
-
-
-def refused(action, generator):
-    action()
-    raise RuntimeError("operation not permitted when stream is capturing")
-
-
-@pytest.mark.parametrize(
-    "record", [refused, lambda action, generator: dict], ids=["fails", "wrong"]
-)
-def test_a_bad_recording_is_given_up_and_leaves_no_trace(images, record, monkeypatch):
-    [job] = plan(images, SMALL)
-    expected = trained(job)[:2]
-    monkeypatch.setattr("fscil_ray.experiment.base_model.graphs_pay", lambda *_: True)
-    monkeypatch.setattr("fscil_ray.training.replay.record", record)
-    *result, [message] = trained(job)
-    torch.testing.assert_close(tuple(result), expected, rtol=0, atol=0)
-    assert "without a CUDA graph" in message
-
-
-@pytest.mark.gpu
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
-@pytest.mark.parametrize("name", TRAINED)
-def test_on_a_gpu_the_fast_path_is_taken_and_trains_like_the_plain_one(images, name, monkeypatch):
-    settings = {"method": name, "backbone": "resnet18", "image_size": 64, "train.epochs": 40}
-    [job] = plan(images, SMALL | settings | {"precision": "auto", "train.lr": 1e-4})
-    _, plain, _ = trained(replace(job, compile=False, cuda_graphs=False), CUDA)
-    monkeypatch.setattr("fscil_ray.training.images.CARD_SHARE", 0)
-    _, fast, messages = trained(replace(job, compile=True), CUDA)
-    assert all(message.startswith("Compiling " + name) for message in messages)
-    assert sum(fast) == pytest.approx(sum(plain), rel=0.05)
+    assert [graphs_pay(job, job.recipe, 24, worker) for worker in workers] == [True, False, False]

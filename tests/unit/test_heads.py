@@ -80,18 +80,18 @@ def test_each_sessions_predictions_are_those_among_all_classes_seen_by_then(make
 
 
 @pytest.mark.parametrize("make", [PrototypeHead, bank_head])
-def test_a_store_restarted_after_each_session_neither_loses_nor_doubles_a_class(
-    make, tmp_path, monkeypatch
-):
-    monkeypatch.setattr("fscil_ray.evaluation.store.SNAPSHOT_SECONDS", 0)
-    steady = base_store(make())
+def test_repeated_sessions_and_scoring_in_chunks_change_no_prediction(make, monkeypatch):
+    plain = base_store(make())
     for number, session in enumerate(SESSIONS):
-        steady.add_session(number, *session)
+        plain.add_session(number, *session)
+    expected = plain.predictions()
+    monkeypatch.setattr("fscil_ray.heads.prototypes.SCORES_AT_ONCE", 7)
+    repeated = base_store(make())
+    for number, session in enumerate(SESSIONS):
         for _repeat in range(2):
-            restarted = base_store(make()).branch(tmp_path / "snapshot")
-            restarted.add_session(number, *session)
-            np.testing.assert_equal(restarted.predictions(), steady.predictions())
-    assert restarted.head.state["prototypes"].equal(steady.head.state["prototypes"])
+            repeated.add_session(number, *session)
+    np.testing.assert_equal(repeated.predictions(), expected)
+    assert repeated.head.state["prototypes"].equal(plain.head.state["prototypes"])
 
 
 def test_gaps_are_refused():

@@ -1,9 +1,12 @@
 """One picture, as cameras and editors save it: the same pixels, or a message with the cause."""
 
 import io
+import subprocess
+import sys
 
 import imagecodecs
 import numpy as np
+import pillow_heif
 import pytest
 import tifffile
 from PIL import Image, ImageCms
@@ -78,9 +81,32 @@ def test_a_deep_tiff_follows_its_tags(values, options, expected, tmp_path):
 
 @pytest.mark.parametrize("kind", ["JPEG", "PNG", "TIFF", "WEBP", "HEIF", "AVIF"])
 def test_exif_rotation_in_each_format_under_a_wrong_extension(kind, tmp_path):
+    pillow_heif.register_heif_opener()  # to write one
     options = {"exif": turned_by_exif().tobytes()} | ({"quality": 95} if kind != "TIFF" else {})
     Image.fromarray(np.rot90(SMOOTH)).save(tmp_path / "a.gif", kind, **options)
     assert np.abs(read_square(tmp_path / "a.gif", 64, "pad").astype(int) - SMOOTH).mean() < 3
+
+
+def test_a_decoder_is_imported_only_for_a_file_that_needs_it(tmp_path):
+    pillow_heif.from_pillow(Image.fromarray(SMOOTH)).save(tmp_path / "a.heic")
+    (tmp_path / "b.png").write_bytes(imagecodecs.png_encode(SMOOTH.astype(np.uint16)))
+    Image.fromarray(SMOOTH).save(tmp_path / "c.jpg")
+    script = """if True:
+        import pathlib, sys
+        sys.modules.update(dict.fromkeys(sys.argv[1:]))
+        from fscil_ray.data.images import read_or_explain
+        for file in sorted(pathlib.Path().glob("[abc].*")):
+            print(read if isinstance(read := read_or_explain(file, 8, "pad"), str) else "read")
+    """
+
+    def read_without(*modules):
+        command = [sys.executable, "-c", script, *modules]
+        return subprocess.check_output(command, cwd=tmp_path, text=True).splitlines()
+
+    assert read_without() == ["read"] * 3
+    heic, deep, plain = read_without("pillow_heif", "imagecodecs", "tifffile")
+    assert heic.endswith("pip install pillow-heif") and deep.endswith("pip install imagecodecs")
+    assert plain == "read"
 
 
 @pytest.mark.parametrize(

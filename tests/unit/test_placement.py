@@ -4,7 +4,8 @@ import torch
 from fscil_ray.distributed.machine import this_machine
 from fscil_ray.errors import Failure, JobError, UserError
 from fscil_ray.experiment.capacity import Capacity
-from fscil_ray.experiment.placement import Node, place
+from fscil_ray.experiment.placement import place
+from fscil_ray.hardware import Cards, Node
 from tests.helpers import plan
 
 AMPLE = 1e12
@@ -22,7 +23,7 @@ AMPLE = 1e12
     ],
 )
 def test_workers_are_fitted_to_the_nodes(images, workers, cpus, gpus, expected):
-    nodes = [Node(cores, AMPLE, cards, 80e9) for cores, cards in zip(cpus, gpus, strict=True)]
+    nodes = [Node(cores, AMPLE, n, Cards(memory=80e9)) for cores, n in zip(cpus, gpus, strict=True)]
     placement = place(plan(images, {"workers": workers, "device": "auto"})[0], nodes, models=99)
     assert (placement.gpus, placement.threads, placement.groups(nodes)) == expected
 
@@ -35,7 +36,7 @@ def test_workers_are_fitted_to_the_nodes(images, workers, cpus, gpus, expected):
         ({}, 16, 80e9, 2, 1),
         ({}, 4, 80e9, 50, 0.5),
         ({}, 16, 12e9, 50, 0.5),
-        ({}, 16, 0, 50, 1),
+        ({}, 16, 6e9, 50, 1),
         ({"share_gpus": False}, 16, 80e9, 50, 1),
         ({"image_size": 512, "train.batch_size": 24}, 16, 80e9, 50, 1),
     ],
@@ -44,7 +45,7 @@ def test_two_gpus_are_shared_as_memory_cores_and_demand_allow(
     images, settings, cpus, card, models, share
 ):
     [job] = plan(images, settings | {"device": "cuda"})
-    assert place(job, [Node(cpus, AMPLE, 2, card)], models).gpus == share
+    assert place(job, [Node(cpus, AMPLE, 2, Cards(memory=card))], models).gpus == share
 
 
 def test_resources_that_are_lacking_are_refused(images):

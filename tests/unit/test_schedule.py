@@ -10,8 +10,8 @@ from fscil_ray.errors import Failure, JobError
 from fscil_ray.experiment.base_model import train_base_model
 from fscil_ray.experiment.capacity import Capacity
 from fscil_ray.experiment.embeddings import embed
-from fscil_ray.experiment.placement import Node
 from fscil_ray.experiment.sessions import run_sessions
+from fscil_ray.hardware import Cards, Node
 from fscil_ray.outputs.trial import Trial
 from fscil_ray.search.progression import Progression
 from fscil_ray.search.pruning import Review, weakness
@@ -99,7 +99,7 @@ def test_a_trial_too_large_for_the_memory_fails_alone_without_starting(scheduled
 
 
 def test_a_trial_that_outgrows_its_share_of_a_gpu_gets_the_whole_card(scheduled):
-    card = Node(cpus=8, memory=64e9, gpus=1, gpu_memory=80e9)
+    card = Node(cpus=8, memory=64e9, gpus=1, cards=Cards(memory=80e9))
     schedule = scheduled({"train.lr": [1, 2, 3, 4, 5]}, [card], device="cuda")
     tasks = started(schedule)
     assert [task.placement.gpus for task in tasks] == [0.25] * 4

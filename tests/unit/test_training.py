@@ -15,6 +15,7 @@ from fscil_ray.training import loop
 from fscil_ray.training.checkpoints import Checkpoint
 from fscil_ray.training.images import Resident
 from fscil_ray.training.recipe import Recipe
+from fscil_ray.training.step import Step
 from fscil_ray.training.worker import Worker
 from tests.helpers import CPU, plan, weights_of
 
@@ -38,7 +39,7 @@ def test_the_seed_alone_decides_the_weights(images, tmp_path):
 def test_an_interrupted_training_resumes_to_the_same_weights(images, tmp_path, monkeypatch):
     [job] = plan(images, {"train.epochs": 3})
     expected = trained(job, tmp_path / "undisturbed")
-    real_step, steps = loop.step, []
+    real_step, steps = Step.__call__, []
 
     def interrupted_in_the_last_epoch(*arguments, **keywords):
         steps.append(1)
@@ -46,7 +47,7 @@ def test_an_interrupted_training_resumes_to_the_same_weights(images, tmp_path, m
             raise KeyboardInterrupt
         return real_step(*arguments, **keywords)
 
-    monkeypatch.setattr(loop, "step", interrupted_in_the_last_epoch)
+    monkeypatch.setattr(Step, "__call__", interrupted_in_the_last_epoch)
     monkeypatch.setattr(Checkpoint, "is_due", lambda _, is_last: not is_last)
     with pytest.raises(KeyboardInterrupt):
         trained(job)
