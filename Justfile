@@ -22,6 +22,10 @@ slow *arguments:
 bench *arguments:
     @python -m benchmarks "$@"
 
+# On a GPU: its tests, the speed rows, a sweep and full-size accuracy. See 'just gpu --help'
+gpu *arguments:
+    @python -m benchmarks.gpu "$@"
+
 # Check style, types and the direction of imports
 lint:
     ruff check .
