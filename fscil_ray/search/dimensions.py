@@ -1,7 +1,7 @@
 """The dimensions of a search space, and the points that they span."""
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import islice
@@ -31,6 +31,7 @@ class Dimension:
     domain: list[Any] | Range
     options: dict[str, Settings] = field(default_factory=dict)
     when: dict[str, list[Any]] = field(default_factory=dict)  # all of these must hold
+    synonyms: dict[Any, Any] = field(default_factory=dict)  # the choice for each written one
 
     @property
     def keys(self) -> list[str]:
@@ -49,8 +50,12 @@ class Dimension:
             return self.domain
         return range(int(self.domain.low), int(self.domain.high) + 1) if self.domain.whole else None
 
+    def choice_for(self, written: Any) -> Any:
+        """The choice that stands for a value, however a space or a stored trial spells it."""
+        return self.synonyms.get(written, written)
+
     def settings(self, value: Any) -> Settings:
-        return self.options[value] if self.options else {self.name: value}
+        return self.options[self.choice_for(value)] if self.options else {self.name: value}
 
 
 @dataclass(frozen=True)
@@ -73,6 +78,19 @@ class Dimensions:
 
     def tied(self, values: Values) -> dict[str, str]:
         return {d.name: values[d.name] for d in self if d.options and d.name in values}
+
+    def as_choices(self, values: Values) -> Values:
+        return {d.name: d.choice_for(values[d.name]) for d in self if d.name in values}
+
+    def distinct(self, stored: Iterable[Values]) -> set[tuple]:
+        """The points of this space among these, each as its items."""
+
+        def is_whole(values: Values) -> bool:
+            """An earlier release held conditions to one spelling, and so left settings out."""
+            return values == self.choose(lambda d: values.get(d.name, d.extremes[0]))
+
+        points = map(self.as_choices, stored)
+        return {tuple(values.items()) for values in points if is_whole(values)}
 
     def choose(self, pick: Callable[[Dimension], Any]) -> Values:
         """Asks `pick` for each dimension that applies, given the earlier picks."""

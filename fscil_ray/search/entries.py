@@ -17,10 +17,10 @@ from fscil_ray.messages import did_you_mean
 from fscil_ray.methods.registry import METHODS, checked_config, setting_keys
 from fscil_ray.outputs.ledger import LEADING, TRAILING
 from fscil_ray.search.dimensions import Dimension, Dimensions, Range
+from fscil_ray.search.spellings import METHOD, Spellings
 
 MOST_CHOICES = 1000
 SWEPT_METHOD = "fgde"  # where a space names none
-METHOD = "method.name"
 LEAKS = "one trial's test images would be another's validation images"
 UNLIKE = "the trials would be scored on different images"
 NOT_SEARCHABLE = {
@@ -93,15 +93,16 @@ def tied_group(name: str, entry: Any, fixed: Settings, pinned: Settings, folder:
 
 
 def combined(dimensions: list[Dimension], fixed: Settings) -> Dimensions:
-    """Checks the dimensions against each other, and puts them in their conditions' order."""
+    """Checks the dimensions against each other, merges equal choices, and orders by condition."""
     setters = Counter(key for dimension in dimensions for key in dimension.keys)
     if twice := [key for key, count in setters.items() if count > 1]:
         raise UserError(f"'{twice[0]}' is searched twice. Keep it in one place.")
-    by_key = {key: d for d in dimensions for key in (d.name, *d.keys)}
     fixed = fixed | {METHOD: build_config({METHOD: SWEPT_METHOD} | fixed).method.names[0]}
-    for dimension in dimensions:
-        _check_condition(dimension, by_key, fixed)
-    names = _possible(METHOD, by_key, fixed)
+    names = _possible(METHOD, _by_key(dimensions), fixed)
+    spellings = Spellings(fixed, names)
+    dimensions = [spellings.merged(dimension) for dimension in dimensions]
+    by_key = _by_key(dimensions)
+    dimensions = [_with_checked_condition(d, by_key, spellings) for d in dimensions]
     by_name = {d.name: _only_where_it_acts(d, names) for d in dimensions}
     needs = {name: [by_key[k].name for k in d.when if k in by_key] for name, d in by_name.items()}
     try:
@@ -144,6 +145,10 @@ def _condition(when: dict[str, Any]) -> dict[str, list[Any]]:
     return {SHORTHANDS.get(k, k): v if isinstance(v, list) else [v] for k, v in when.items()}
 
 
+def _by_key(dimensions: list[Dimension]) -> dict[str, Dimension]:
+    return {key: d for d in dimensions for key in (d.name, *d.keys)}
+
+
 def _possible(key: str, by_key: dict[str, Dimension], fixed: Settings) -> list[Any]:
     if (decider := by_key.get(key)) is None:
         return [fixed[key]]
@@ -152,8 +157,12 @@ def _possible(key: str, by_key: dict[str, Dimension], fixed: Settings) -> list[A
     return [option.get(key, fixed.get(key)) for option in decider.options.values()]
 
 
-def _check_condition(dimension: Dimension, by_key: dict[str, Dimension], fixed: Settings) -> None:
-    for key, allowed in dimension.when.items():
+def _with_checked_condition(
+    dimension: Dimension, by_key: dict[str, Dimension], spellings: Spellings
+) -> Dimension:
+    """The dimension, with its condition's values spelled as the trials have them."""
+    fixed, when = spellings.fixed, {}
+    for key, written in dimension.when.items():
         start = f"search.{dimension.name}.when"
         if key not in by_key and key not in fixed:
             hint = did_you_mean(key, [*by_key, *fixed])
@@ -161,8 +170,16 @@ def _check_condition(dimension: Dimension, by_key: dict[str, Dimension], fixed: 
         if key in by_key and isinstance(by_key[key].domain, Range):
             raise UserError(f"{start} names the range '{key}'. Give that a list of choices.")
         possible = _possible(key, by_key, fixed)
+        if key in by_key and key == by_key[key].name and by_key[key].options:
+            allowed = [by_key[key].choice_for(str(option)) for option in written]
+        else:
+            allowed = [
+                same for value in written for same in spellings.matching(key, value, possible)
+            ]
         if key in by_key and (never := [value for value in allowed if value not in possible]):
             raise UserError(f"{start}: {key} is never {never[0]!r}. It is one of {possible}.")
+        when[key] = allowed
+    return replace(dimension, when=when)
 
 
 def _only_where_it_acts(dimension: Dimension, methods: list[str]) -> Dimension:

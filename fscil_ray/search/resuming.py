@@ -28,7 +28,7 @@ def sweep_identity(planner: TrialPlanner) -> dict[str, Any]:
     }
     return (
         flatten(planner.config(planner.first_point).model_dump(exclude=SPEED_ONLY))
-        | {dimension.name: entry(dimension) for dimension in space.dimensions}
+        | {dimension.name: entry(dimension) for dimension in space.as_written}
         | conditions
         | {"objective": space.objectives if space.objectives[1:] else space.objectives[0]}
         | {"search seed": file.seed, "selection": "strict" if planner.strict else None}
@@ -46,7 +46,11 @@ def total_trials(space: SearchSpace, earlier: Sweep | None) -> int:
     if earlier is None:
         return space.trials
     before = 0 if earlier.manifest.get("time_budget") else earlier.manifest["trials"]
-    return max(space.trials, before, *(trial.number + 1 for trial in earlier.trials))
+    # An earlier release may have spent several trials on one point, spelled in several ways.
+    tried = space.dimensions.distinct(trial.values for trial in earlier.trials)
+    untried = space.dimensions.size - len(tried)
+    wanted = min(max(space.asked_trials, before), len(earlier.trials) + untried)
+    return max([int(wanted), *(trial.number + 1 for trial in earlier.trials)])
 
 
 def has_ended(earlier: Sweep, space: SearchSpace, total: int) -> bool:

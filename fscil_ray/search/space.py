@@ -14,7 +14,7 @@ from fscil_ray.errors import UserError
 from fscil_ray.messages import did_you_mean
 from fscil_ray.methods.registry import checked_config
 from fscil_ray.outputs.trial import COSTS
-from fscil_ray.search.dimensions import Dimensions
+from fscil_ray.search.dimensions import Dimension, Dimensions
 from fscil_ray.search.entries import combined, searched_setting, tied_group
 
 DEFAULT_TRIALS, MOST_TRIALS = 20, 100_000
@@ -71,6 +71,8 @@ class SearchSpace:
     file: SpaceFile
     fixed: Settings
     dimensions: Dimensions
+    as_written: list[Dimension]  # before equal choices were merged
+    asked_trials: int
     trials: int  # at most the number of distinct points
 
     @property
@@ -130,7 +132,11 @@ def read_space(
     dimensions = combined(found, fixed) if found else None
     if dimensions is None or not dimensions.choose(lambda dimension: dimension.extremes[0]):
         raise UserError("Nothing is left to search with these settings, so use 'fscil run'.")
-    return SearchSpace(file, fixed, dimensions, _trial_count(file, dimensions))
+    if file.sampler == "grid":
+        _check_grid(dimensions)
+    is_open_ended = file.sampler == "grid" or file.time_budget
+    asked = file.trials or (MOST_TRIALS if is_open_ended else DEFAULT_TRIALS)
+    return SearchSpace(file, fixed, dimensions, found, asked, int(min(asked, dimensions.size)))
 
 
 def _is_entry(key: str, value: Any) -> bool:
@@ -138,10 +144,7 @@ def _is_entry(key: str, value: Any) -> bool:
     return isinstance(value, Mapping) or (isinstance(value, list) and not takes_a_list)
 
 
-def _trial_count(file: SpaceFile, dimensions: Dimensions) -> int:
-    if file.sampler == "tpe":
-        wanted = file.trials or (MOST_TRIALS if file.time_budget else DEFAULT_TRIALS)
-        return int(min(wanted, dimensions.size))
+def _check_grid(dimensions: Dimensions) -> None:
     if math.isinf(dimensions.size):
         name = next(dimension.name for dimension in dimensions if dimension.listed is None)
         raise UserError(f"search.{name}: in a grid, a range needs a count such as 'steps: 5'.")
@@ -150,4 +153,3 @@ def _trial_count(file: SpaceFile, dimensions: Dimensions) -> int:
             f"The grid has {dimensions.size:,} points, and the limit is {MOST_TRIALS:,}. "
             "Give fewer choices, or leave out 'sampler: grid'."
         )
-    return int(min(file.trials or MOST_TRIALS, dimensions.size))

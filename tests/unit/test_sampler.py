@@ -1,22 +1,26 @@
 import math
 from dataclasses import replace
 
+import numpy as np
 import pytest
 
+from fscil_ray.outputs.sweep_folder import Sweep
 from fscil_ray.outputs.trial import Trial
+from fscil_ray.search.resuming import sweep_identity, total_trials
 from fscil_ray.search.sampler import Sampler
 from fscil_ray.search.space import read_space
+from tests.helpers import space, trial_planner
 
 TAU = {"method.tau": {"low": 0.001, "high": 1, "log": True}}
 
 
 def searched(content, count, score=lambda point: 0.0, earlier=()):
-    space = read_space(content, {})
-    sampler, trials = Sampler(space, earlier), list(earlier)
+    parsed = read_space(content, {})
+    sampler, trials = Sampler(parsed, earlier), list(earlier)
     for number in range(len(trials), count):
         if (values := sampler.propose(number)) is None:
             break
-        point = space.dimensions.point(values)
+        point = parsed.dimensions.point(values)
         trials.append(Trial(number, point, score(point), seconds=point.get("train.epochs")))
         sampler.learn(trials[-1])
     return trials
@@ -44,7 +48,8 @@ def test_the_search_starts_balanced_closes_in_and_resumes_as_if_unbroken():
     trials = searched(content, 40, score)
     assert sum(trial.point["method.fusion"] == "sum" for trial in trials[:6]) == 3
     assert sum(trial.objective for trial in trials[20:]) / 20 > -0.7  # at random, -1.33
-    assert searched(content, 40, score, trials[:13]) == trials
+    for stop in (3, 13):
+        assert searched(content, 40, score, trials[:stop]) == trials
 
 
 def test_with_two_objectives_the_search_seeks_accuracy_at_every_cost():
@@ -64,3 +69,37 @@ def test_pruned_points_are_not_proposed_again():
     content = {"search": {"draws": [1, 2, 3]}}
     pruned = [replace(t, objective=None, pruned=True) for t in searched(content, 2)]
     assert sorted(t.point["draws"] for t in searched(content, 9, earlier=pruned)) == [1, 2, 3]
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_the_opening_varies_no_settings_together(seed):
+    keys = ("draws", "seeds", "train.epochs", "protocol.shots", "method.local_crops")
+    trials = searched({"search": {key: [1, 2] for key in keys}, "seed": seed}, 8)
+    correlations = np.corrcoef([[trial.point[key] for trial in trials] for key in keys])
+    assert np.linalg.inv(correlations).diagonal().max() < 2  # the variance inflation factors
+
+
+@pytest.mark.parametrize("sampler", ["tpe", "grid"])
+def test_a_sweep_that_ran_one_value_in_two_spellings_resumes(images, sampler):
+    """The identity and trials are as release 0.2 stored them."""
+    options = {"a": {"draws": "1"}, "b": {"draws": 1}}
+    search = {"method.tau": ["0.125", 0.125, 0.25], "seeds": ["1"]}
+    planner = trial_planner(images, space(search, tied={"group": options}, sampler=sampler))
+    identity = sweep_identity(planner)
+    assert (identity["method.tau"], identity["group"]) == (["0.125", 0.125, 0.25], options)
+
+    stored = [
+        Trial(0, {"draws": "1", "method.tau": "0.125", "seeds": "1"}, 50.0, tied={"group": "a"}),
+        Trial(1, {"draws": 1, "method.tau": 0.125, "seeds": "1"}, tied={"group": "b"}),
+    ]
+    assert total_trials(planner.space, Sweep(None, {"trials": 6}, stored)) == 3
+    resumed, dimensions = Sampler(planner.space, stored), planner.space.dimensions
+    assert dimensions.point(resumed.values_of(stored[1]))["method.tau"] == 0.125  # it had failed
+    assert resumed.propose(2) == {"group": "a", "method.tau": 0.25, "seeds": "1"}
+    assert resumed.propose(3) is None
+
+
+def test_a_stored_trial_that_a_misspelled_condition_passed_over_is_kept():
+    search = {"seeds": ["1", 1], "draws": {"choices": [1, 2], "when": {"seeds": 1}}}
+    trials = searched({"search": search}, 9, earlier=[Trial(0, {"seeds": "1"}, 50.0)])
+    assert sorted(trial.point.get("draws", 0) for trial in trials) == [0, 1, 2]

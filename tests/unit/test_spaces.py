@@ -63,6 +63,56 @@ def test_a_setting_is_searched_only_for_the_methods_that_have_it():
     assert points({"search": search}) == expected
 
 
+@pytest.mark.parametrize(
+    ("key", "written", "kept"),
+    [
+        ("method.tau", ["0.125", 0.125, "1.25e-1", 0.25], [0.125, 0.25]),
+        ("train.epochs", ["5", 5.0, 5], [5]),
+        ("pretrained", ["yes", True, "off", 0], [True, False]),
+        ("pretrained", ["/weights/a.pt", "/weights/old/../a.pt"], ["/weights/a.pt"]),
+        ("backbone", ["resnet18", "resnet18.tv_in1k"], ["resnet18"]),
+        ("backbone", ["resnet18", "resnet18.a1_in1k"], ["resnet18", "resnet18.a1_in1k"]),
+        ("backbone", ["resnet50", "resnet50.a1_in1k"], ["resnet50"]),
+    ],
+)
+@pytest.mark.parametrize("sampler", ["tpe", "grid"])
+def test_choices_that_validate_alike_are_one(key, written, kept, sampler):
+    content = {"search": {key: written}, "sampler": sampler}
+    assert repr(points(content)) == repr([(value,) for value in kept])
+    assert read_space(content, {}).trials == len(kept)
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "config", "count"),
+    [
+        ({"method.tau": "0.5", "draws": 2}, {"draws": "2", "method.tau": 0.5}, {}, 1),
+        ({"method.transforms": "rotate2"}, {"method.transforms": ["identity", "rot180"]}, {}, 1),
+        ({"method": "savc"}, {"method": ["savc"]}, {}, 1),
+        ({"method.scale": "16"}, {}, {}, 1),  # its default
+        ({"compile": "auto"}, {"compile": None}, {}, 1),
+        ({"train.lr": 0.1}, {}, {"train.lr": 0.1}, 1),
+        ({"train.lr": 0.1}, {}, {"train.lr": 0.2}, 2),
+        ({"method.transforms": "rotate2"}, {}, {"method": "savc"}, 1),  # its default
+        ({"method.transforms": "rotate2"}, {}, {"method": "fgde"}, 2),
+    ],
+)
+def test_tied_options_that_validate_alike_are_one(first, second, config, count):
+    assert len(points({"tied": {"group": [first, second]}, "config": config})) == count
+
+
+def test_an_option_is_kept_if_it_differs_for_any_searched_method():
+    tied = {"group": [{"method.transforms": "rotate2"}, {}]}
+    assert len(points({"tied": tied, "search": {"method.name": ["savc", "fgde"]}})) == 4
+
+
+def test_a_condition_holds_however_its_value_is_spelled():
+    search = {"seeds": ["1", 2], "draws": when(seeds=1, backbone="resnet18.tv_in1k")}
+    assert points({"search": search, "config": {"backbone": "resnet18"}}) == [(1, 1), (1, 2), (2,)]
+    tied = {"group": {"a": {"seeds": "1"}, "b": {"seeds": 1}, "c": {"seeds": 2}}}
+    for condition in (when(group="b"), when(seeds=1)):
+        assert len(points({"tied": tied, "search": {"draws": condition}})) == 3
+
+
 @pytest.mark.parametrize("seed", range(10))
 def test_the_size_is_the_number_of_distinct_points(seed):
     chance, search = random.Random(seed), {}
