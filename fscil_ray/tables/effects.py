@@ -1,13 +1,17 @@
-"""Each searched setting's effect on the objective, and its importance."""
+"""Each searched setting's effect on the objective and its importance, allowing for the others."""
 
-import statistics
+import math
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+
 from fscil_ray.outputs.sweep_folder import Sweep
+from fscil_ray.outputs.trial import Trial
+from fscil_ray.tables.additive import TOO_FEW, Part, additive_parts
 from fscil_ray.tables.table import setting
 
-MOST_LEVELS = 8  # a number with more values than this, or with all different, is put into bins
+MOST_LEVELS = 8  # a number with more values than this is fitted as a curve, and shown in bins
 MOST_BINS, LEAST_IN_A_BIN = 4, 3
 
 
@@ -15,49 +19,112 @@ MOST_BINS, LEAST_IN_A_BIN = 4, 3
 class Level:
     value: str
     trials: int
-    mean: float
-    effect: float  # its mean minus that of all trials with this setting
+    mean: float  # of its trials' scores, whatever their other settings
+    effect: float | None  # what it adds to a score, against the average of the setting's values
 
 
 @dataclass(frozen=True)
 class Effect:
     setting: str
-    importance: float | None  # the share of the objective's variance between its levels, in percent
+    importance: float | None  # the share of the objective's variance that it explains, in percent
     levels: list[Level]
+    reason: str | None  # why there is no importance
+
+
+@dataclass(frozen=True)
+class _Varied:
+    """How one setting varied over the trials."""
+
+    levels: dict[str, np.ndarray]  # by label: whether each trial has it
+    terms: np.ndarray  # (trials, columns), and zero where the setting does not apply
 
 
 def effects(sweep: Sweep) -> list[Effect]:
     """Of the finished trials, most important first. In a full grid these are the main effects."""
     finished = sorted(sweep.ranked, key=lambda trial: trial.number)
-    scores = [trial.objective or 0 for trial in finished]
-    total = statistics.pvariance(scores) * len(scores) if scores else 0
-    found = []
+    scores = np.array([trial.objective for trial in finished])
+    varied, found = {}, []
     for name in sweep.searched:
-        pairs = [(t.values[name], t.objective or 0) for t in finished if name in t.values]
-        is_range = isinstance(sweep.manifest["identity"].get(name), dict)  # or tied, and no number
-        if len(groups := _grouped(pairs, is_range)) > 1:
-            centre = statistics.fmean(score for _, score in pairs)
-            means = {value: statistics.fmean(group) for value, group in groups.items()}
-            levels = [Level(v, len(groups[v]), mean, mean - centre) for v, mean in means.items()]
-            between = sum(level.trials * level.effect**2 for level in levels)
-            found.append(Effect(name, 100 * between / total if total else None, levels))
-    return sorted(found, key=lambda effect: -(effect.importance or 0))
+        entry, count = sweep.manifest["identity"].get(name), _count_values(name, finished)
+        if count > 1:
+            varied[name] = _varied(name, finished, entry)
+        elif count == 1 and _count_values(name, sweep.trials) > 1:  # the others never finished
+            own = [trial for trial in finished if name in trial.values]
+            mean = float(np.mean([trial.objective or 0 for trial in own]))
+            level = Level(setting(own[0].values[name]), len(own), mean, None)
+            found.append(Effect(name, None, [level], TOO_FEW))
+    if varied:
+        parts = additive_parts(scores, {name: each.terms for name, each in varied.items()})
+        is_grid = _has_every_combination(list(varied.values()))
+        found += [_effect(name, varied[name], parts[name], scores, is_grid) for name in varied]
+    return sorted(found, key=lambda effect: (effect.importance is None, -(effect.importance or 0)))
 
 
-def _grouped(pairs: list[tuple[Any, float]], is_range: bool) -> dict[str, list[float]]:
-    values = list(dict.fromkeys(value for value, _ in pairs))
+def _count_values(name: str, trials: list[Trial]) -> int:
+    return len({str(trial.values[name]) for trial in trials if name in trial.values})
+
+
+def _effect(name: str, varied: _Varied, part: Part, scores: np.ndarray, is_grid: bool) -> Effect:
+    """A full grid's effects are plain differences of means, which need no spare trials."""
+    is_known = part.share is not None or is_grid
+    levels = [
+        Level(
+            label,
+            int(has_it.sum()),
+            float(scores[has_it].mean()),
+            float(part.points[has_it].mean()) if is_known else None,
+        )
+        for label, has_it in varied.levels.items()
+    ]
+    return Effect(name, part.share, levels, part.reason)
+
+
+def _has_every_combination(settings: list[_Varied]) -> bool:
+    """Judged by the terms, as a curve tells apart the values within a bin."""
+    rows = [np.unique(varied.terms, axis=0, return_inverse=True)[1].ravel() for varied in settings]
+    return len(set(zip(*rows, strict=True))) == math.prod(int(row.max()) + 1 for row in rows)
+
+
+def _varied(name: str, trials: list[Trial], entry: Any) -> _Varied:
+    """`entry` is the setting's list, range or tied options, as the manifest has it."""
+    applies = np.array([name in trial.values for trial in trials])
+    given = [trial.values[name] for trial in trials if name in trial.values]
+    values = list(dict.fromkeys(given))
     labels = {value: setting(value) for value in values}
     if len(set(labels.values())) < len(values):
         labels = {value: str(value) for value in values}
+    curve = None
     if all(type(value) in (int, float) for value in values):
         values.sort()
-        if len(values) > MOST_LEVELS or (is_range and len(values) == len(pairs)):
-            bins = min(MOST_BINS, max(2, len(pairs) // LEAST_IN_A_BIN))
-            for n in range(bins):
-                if part := values[n * len(values) // bins : (n + 1) * len(values) // bins]:
-                    ends = dict.fromkeys((labels[part[0]], labels[part[-1]]))
-                    labels |= dict.fromkeys(part, " to ".join(ends))
-    groups: dict[str, list[float]] = {labels[value]: [] for value in values}
-    for value, score in pairs:
-        groups[labels[value]].append(score)
-    return groups
+        is_range, rarely_repeats = isinstance(entry, dict), 2 * len(values) > len(given)
+        if len(values) > MOST_LEVELS or (is_range and rarely_repeats):
+            bins = min(MOST_BINS, max(2, len(given) // LEAST_IN_A_BIN), len(values))
+            labels = _binned(values, labels, bins)
+            curve = _curve(given, entry, degree=min(bins, len(values) - 1))
+
+    of_trials = np.array([labels.get(trial.values.get(name), "") for trial in trials])
+    levels = {label: applies & (of_trials == label) for label in map(labels.__getitem__, values)}
+    columns = np.column_stack(list(levels.values()))[applies] if curve is None else curve
+    terms = np.zeros((len(trials), columns.shape[1]))
+    terms[applies] = columns - columns.mean(0)
+    return _Varied(levels, terms)
+
+
+def _binned(values: list[float], labels: dict[Any, str], bins: int) -> dict[Any, str]:
+    """Labels each of the ascending values by the ends of its bin."""
+    binned: dict[Any, str] = {}
+    for n in range(bins):
+        part = values[n * len(values) // bins : (n + 1) * len(values) // bins]
+        ends = dict.fromkeys((labels[part[0]], labels[part[-1]]))
+        binned |= dict.fromkeys(part, " to ".join(ends))
+    return binned
+
+
+def _curve(given: list[float], entry: Any, degree: int) -> np.ndarray:
+    """A polynomial's terms, (values, degree): on a range's own scale, or in a list's order."""
+    if isinstance(entry, dict):
+        places = np.log(given) if entry.get("log") else np.array(given)
+    else:
+        places = np.unique(given, return_inverse=True)[1]
+    scaled = np.interp(places, (places.min(), places.max()), (-1, 1))
+    return np.polynomial.legendre.legvander(scaled, degree)[:, 1:]

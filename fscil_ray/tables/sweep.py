@@ -17,6 +17,7 @@ from fscil_ray.tables.table import Measure, Table, setting, table
 SHOWN_TRIALS, SHOWN_REASONS = 10, 20
 SPREAD = "± is the deviation over a trial's seeds and draws."
 COMMON_NEW = "'common new' is validation accuracy on the classes that are new in every trial."
+EFFECTS = "'mean' is that of a value's trials. Importance and effect allow for the other settings."
 ABLATION_COLUMNS = {
     "average_accuracy": "AA",
     "base_accuracy": "base",
@@ -124,7 +125,8 @@ def result_tables(sweep: Sweep, top: int | None = None) -> dict[str, Table]:
         tables["pareto"] = trial_table(title, sweep.pareto_front, columns, sweep.objectives)
     if rows := list(_effect_rows(sweep)):
         headers = ["setting", "importance, %", "value", "trials", "mean", "effect"]
-        tables["effects"] = table("Each setting's effect on the validation score", headers, rows)
+        title = "Each setting's effect on the validation score"
+        tables["effects"] = table(title, headers, rows, EFFECTS)
     return tables
 
 
@@ -144,7 +146,7 @@ def _ablation_table(sweep: Sweep, columns: list[str], backbone: str) -> Table:
 
 def _effect_rows(sweep: Sweep) -> Iterator[list[object]]:
     for effect in effects(sweep):
-        head = [effect.setting, Measure(effect.importance, style=".0f")]
+        head = [effect.setting, effect.reason or Measure(effect.importance, style=".0f")]
         for level in effect.levels:
             scores = Measure(level.mean), Measure(level.effect, style="+.1f")
             yield [*head, level.value, level.trials, *scores]

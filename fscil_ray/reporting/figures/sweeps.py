@@ -1,5 +1,7 @@
 """Figures of a search. All scores are on validation images."""
 
+import textwrap
+
 import numpy as np
 from matplotlib.ticker import MaxNLocator
 
@@ -39,14 +41,19 @@ def setting_effects(sweep: Sweep) -> ReportFigure:
     found = effects(sweep)
     height = 0.8 + 0.22 * max(len(effect.levels) for effect in found)
     figure, panels = style.panels(len(found), 4.6, height, columns=2)
-    reach = 1.1 * max(abs(level.effect) for effect in found for level in effect.levels) or 1
+    reach = 1.1 * max(abs(level.effect or 0) for effect in found for level in effect.levels) or 1
     for axes, effect in zip(panels, found, strict=True):
         levels = effect.levels
-        axes.barh(range(len(levels)), [level.effect for level in levels], 0.6, color=COLOURS[0])
-        axes.axvline(0, color="black", linewidth=0.8)
+        if points := [level.effect for level in levels if level.effect is not None]:
+            axes.barh(range(len(levels)), points, 0.6, color=COLOURS[0])
+            axes.axvline(0, color="black", linewidth=0.8)
+        else:
+            reason = textwrap.fill(effect.reason or "", 48)
+            axes.text(0.5, 0.5, reason, ha="center", va="center", transform=axes.transAxes)
+            axes.set_xticks([])
         style.name_rows(axes, [f"{style.shortened(v.value, 32)} ({v.trials})" for v in levels])
         axes.set(title=effect.setting, xlim=(-reach, reach))
-    figure.supxlabel("Mean validation score minus the overall mean (points)")
+    figure.supxlabel("Effect on the validation score (points)")
     return figure
 
 
@@ -54,7 +61,8 @@ def importance(sweep: Sweep) -> ReportFigure:
     found = effects(sweep)
     figure, [axes] = style.panels(1, 5.5, 0.4 + 0.26 * len(found))
     bars = axes.barh(range(len(found)), [e.importance or 0 for e in found], 0.6, color=COLOURS[0])
-    axes.bar_label(bars, fmt="{:.0f}", padding=2)
+    labels = [textwrap.fill(e.reason or f"{e.importance:.0f}", 64) for e in found]
+    axes.bar_label(bars, labels, padding=2)
     style.name_rows(axes, [effect.setting for effect in found])
     axes.set(xlim=(0, 108), xlabel="Share of the validation score's variance (%)")
     return figure
