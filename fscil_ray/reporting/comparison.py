@@ -13,7 +13,7 @@ from pyarrow import compute
 from fscil_ray.cache.keys import key_of
 from fscil_ray.config.sources import flatten
 from fscil_ray.outputs.run_folder import OVERALL_METRICS, SESSION_METRICS, Run
-from fscil_ray.outputs.tables import read_table
+from fscil_ray.reporting.answers import Answers, read_answers
 from fscil_ray.tables.table import setting
 
 ALWAYS_TOLD_APART = ("image_size", "protocol.resize")
@@ -29,13 +29,18 @@ class Entry:
     accuracies: np.ndarray  # (seeds, draws, sessions)
     overall: dict[str, np.ndarray]  # by metric, and `seconds`: (seeds, draws)
     curves: dict[str, np.ndarray]  # by training term: (seeds, epochs)
-    confusion: np.ndarray  # (true, predicted) at the last session, summed over seeds and draws
+    answers: Answers
+    classes_seen: list[int]  # after each session
     details: tuple[str, ...] = ()  # what tells it from the other entries
     shows_backbone: bool = False  # in figures; tables have a column for it
 
     @property
     def facts(self) -> dict[str, Any]:
         return self.run.manifest["methods"][self.method]
+
+    @property
+    def confusion(self) -> np.ndarray:
+        return self.answers.confusion
 
     @property
     def name(self) -> str:
@@ -109,14 +114,14 @@ def comparisons(runs: Iterable[Run]) -> list[Comparison]:
         first = first.filter(compute.field("draw") == 0)
         # The same first draw from the same images implies the same further seeds and draws.
         key = key_of(identity["data_fingerprint"], identity["protocol.classes"], first.to_pydict())
-        entries[key] += _entries(run)
+        entries[key] += _entries(run, tests=first.filter(compute.field("role") == "test"))
         splits[key] = first
     return [Comparison(_ranked(_told_apart(entries[key])), splits[key]) for key in splits]
 
 
-def _entries(run: Run) -> Iterator[Entry]:
+def _entries(run: Run, tests: pa.Table) -> Iterator[Entry]:
     results, summary, training = run.results, run.summary, run.table("training")
-    confusions = _confusions(run)
+    answers, classes_seen = read_answers(run, tests), np.unique(results["classes"]).tolist()
     for method in compute.unique(summary["method"]).to_pylist():
         own = compute.field("method") == method
         sessions, draws, epochs = results.filter(own), summary.filter(own), training.filter(own)
@@ -130,7 +135,8 @@ def _entries(run: Run) -> Iterator[Entry]:
             _array(sessions, "accuracy", "seed", "draw", "session"),
             {name: _array(draws, name, "seed", "draw") for name in overall},
             {term: _array(rows, "value", "seed", "epoch") for term, rows in by_term},
-            confusions[method],
+            answers[method],
+            classes_seen,
         )
 
 
@@ -139,19 +145,6 @@ def _array(rows: pa.Table, column: str, *axes: str) -> np.ndarray:
     array = np.full([place.max() + 1 for place in places], np.nan)
     array[places] = rows[column].to_numpy()
     return array
-
-
-def _confusions(run: Run) -> dict[str, np.ndarray]:
-    """The table can have tens of millions of rows, so its names are read as codes."""
-    columns = ["method", "label", "predicted"]
-    table = read_table(run.folder / "predictions.parquet", columns=columns, read_dictionary=columns)
-    counts = table.unify_dictionaries().group_by(columns).aggregate([([], "count_all")])
-    number = {name: n for n, name in enumerate(run.manifest["identity"]["protocol.classes"])}
-    found = defaultdict[str, np.ndarray](lambda: np.zeros((len(number),) * 2, np.int64))
-    cells = (counts[name].cast(pa.string()).to_pylist() for name in columns)
-    for method, label, predicted, count in zip(*cells, counts["count_all"].to_numpy(), strict=True):
-        found[method][number[label], number[predicted]] = count
-    return found
 
 
 def _told_apart(entries: Sequence[Entry]) -> Iterator[Entry]:

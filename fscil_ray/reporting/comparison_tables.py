@@ -1,45 +1,46 @@
 """The tables of a comparison."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from functools import partial
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from itertools import combinations
 
 import numpy as np
 
 from fscil_ray.reporting.comparison import Comparison, Entry
-from fscil_ray.reporting.inference import Difference, Metric, difference, holm, leaders
+from fscil_ray.reporting.inference import Estimate, difference
+from fscil_ray.reporting.ranking import Lag, lags, standings
+from fscil_ray.reporting.scores import Metric, scores
 from fscil_ray.tables.run import BREAKS_EMDS7
-from fscil_ray.tables.table import Measure, Table, is_bold, spread, table
+from fscil_ray.tables.table import Measure, Standing, Table, spread, table
 
-LAST_SESSION = {
+LAST_SESSION: dict[Metric, str] = {
     "accuracy": "last",
     "class_mean_accuracy": "class mean",
     "base_accuracy": "base",
     "novel_accuracy": "new",
     "hm_base_novel": "HM base/new",
 }
-ALL_SESSIONS = {
+ALL_SESSIONS: dict[Metric, str] = {
     "average_accuracy": "AA",
     "performance_drop": "PD",
     "hm_sessions": "HM sessions",
     "hm_base_novel": "HM base/new",
 }
 SPREAD = "Mean ± deviation over n = seeds x draws."
-BOLD = (
-    "Bold: the best, and those not separable from it on this split (paired t-tests at 5%, with "
-    "Holm's correction in each column)."
+LEGEND = {
+    Standing.BEST: "Bold: the best mean.",
+    Standing.NOT_SEPARATED: "≈: not separated from the best.",
+    Standing.UNTESTED: "?: not tested, for want of a second seed.",
+}
+TESTS = (
+    "Tests are paired, at 5% with Holm's correction, and allow for seeds, draws and test images."
 )
-NO_BOLD = "Nothing is bold, as a test between these methods takes a second seed."
+NO_TESTS = "No lead is tested, for want of a second seed."
 INTERVALS = (
-    "Each 95% interval is a t-interval over the seeds' mean differences, and holds for this split "
-    "alone. With one seed, two methods that train nothing get an interval over the draws, for "
-    "that seed's base images, and others get none."
+    "Each 95% interval allows for the seeds, the draws and the finite test set. With one seed, "
+    "only methods that train nothing get one, and it is for that seed's base images."
 )
 GAP_HEADERS = ["seeds", "draws", "difference", "95% from", "to"]
-
-
-def last_accuracy(entry: Entry) -> np.ndarray:
-    return entry.overall["accuracy"]
 
 
 def measure(values: np.ndarray) -> Measure:
@@ -47,40 +48,45 @@ def measure(values: np.ndarray) -> Measure:
 
 
 def summary(comparison: Comparison) -> Table:
-    title = "Test accuracy (%) after the last session"
-    return _ranking(title, comparison.entries, _overall(LAST_SESSION))
+    return _ranking("Test accuracy (%) after the last session", comparison.entries, LAST_SESSION)
 
 
 def sessions(comparison: Comparison) -> Table:
-    numbers = range(comparison.session_count)
-    each = {str(number): partial(Entry.after_session, number=number) for number in numbers}
+    each: dict[Metric, str] = {number: str(number) for number in range(comparison.session_count)}
     note = "Session 0 is the same in a seed's draws, so its deviation is over seeds."
     title = "Test accuracy (%) after each session"
-    return _ranking(title, comparison.entries, each | _overall(ALL_SESSIONS), note)
+    return _ranking(title, comparison.entries, each | ALL_SESSIONS, note)
+
+
+def behind_best(comparison: Comparison) -> list[Lag]:
+    """In last-session accuracy, for every entry but the first."""
+    best, *others = (scores(entry, "accuracy") for entry in comparison.entries)
+    return lags(best, others)
 
 
 def against_best(comparison: Comparison) -> Table:
     best, *others = comparison.entries
-    gaps = [difference(entry, best, last_accuracy) for entry in others]
     return table(
         f"Last-session accuracy minus that of {best.label}, on the same draws",
         ["method", "backbone", *GAP_HEADERS, "p (Holm)"],
         (
-            [entry.name, entry.backbone, *_cells(gap), Measure(p, style=".2g")]
-            for entry, gap, p in zip(others, gaps, holm([gap.p for gap in gaps]), strict=True)
+            [e.name, e.backbone, *_cells(lag.gap, lag.interval), Measure(lag.p, style=".2g")]
+            for e, lag in zip(others, behind_best(comparison), strict=True)
         ),
         INTERVALS,
+        "Upper ends allow for the luck of coming first among close methods." if others[1:] else "",
     )
 
 
 def all_pairs(comparison: Comparison) -> Table:
+    def row(first: Entry, second: Entry) -> list[object]:
+        gap = difference(scores(first, "accuracy"), scores(second, "accuracy"))
+        return [first.label, second.label, *_cells(gap, gap.interval)]
+
     return table(
         "Last-session accuracy of each method minus that of each later one, on the same draws",
         ["method", "minus", *GAP_HEADERS],
-        (
-            [a.label, b.label, *_cells(difference(a, b, last_accuracy))]
-            for a, b in combinations(comparison.entries, 2)
-        ),
+        (row(*pair) for pair in combinations(comparison.entries, 2)),
         INTERVALS,
         "They are not corrected for their number.",
     )
@@ -96,11 +102,11 @@ def costs(comparisons: Sequence[Comparison]) -> Table:
             protocol = ("base_classes", "base_samples", "shots")
             split = [number, *(comparison.identity[f"protocol.{key}"] for key in protocol)]
             for e in comparison.entries:
-                scores = e.after_session(0), last_accuracy(e), e.overall["novel_accuracy"]
+                values = e.after_session(0), e.overall["accuracy"], e.overall["novel_accuracy"]
                 epochs = e.curves.get("seconds", np.zeros((1, 1)))
                 training = epochs[~np.isnan(epochs[:, 0])].sum(1).mean()
                 times = Measure(float(training)), Measure(float(np.nanmean(e.overall["seconds"])))
-                yield [*split * several, e.name, e.backbone, *map(measure, scores), *times]
+                yield [*split * several, e.name, e.backbone, *map(measure, values), *times]
 
     return table(
         "Test accuracy (%) and running time",
@@ -131,38 +137,41 @@ def per_class(comparison: Comparison, entry: Entry) -> Table:
     )
 
 
-def _overall(names: Mapping[str, str]) -> dict[str, Metric]:
-    def of(name: str) -> Metric:
-        return lambda entry: entry.overall[name]
-
-    return {header: of(name) for name, header in names.items()}
-
-
 def _ranking(
-    title: str, entries: Sequence[Entry], metrics: Mapping[str, Metric], *notes: str
+    title: str, entries: Sequence[Entry], headers: Mapping[Metric, str], *notes: str
 ) -> Table:
-    columns = [list(_column(entries, metric, header == "PD")) for header, metric in metrics.items()]
-    has_bold = any(is_bold(cell) for column in columns for cell in column)
+    columns = [_column(entries, metric) for metric in headers]
+    present = {cell.standing for column in columns for cell in column}
+    if present & {Standing.NOT_SEPARATED, Standing.BEHIND}:
+        legend = [*(text for standing, text in LEGEND.items() if standing in present), TESTS]
+    elif Standing.UNTESTED in present:  # one sentence says it better than a mark on every cell
+        columns = [[c if c.bold else replace(c, standing=None) for c in cells] for cells in columns]
+        legend = [LEGEND[Standing.BEST], NO_TESTS]
+    else:
+        legend = [LEGEND[Standing.BEST]] if Standing.BEST in present else []
     return table(
         title,
-        ["method", "backbone", "n", *metrics],
+        ["method", "backbone", "n", *headers.values()],
         (
-            [entry.name, entry.backbone, int(np.isfinite(last_accuracy(entry)).sum()), *cells]
+            [entry.name, entry.backbone, int(np.isfinite(entry.overall["accuracy"]).sum()), *cells]
             for entry, *cells in zip(entries, *columns, strict=True)
         ),
         SPREAD,
         *notes,
-        (BOLD if has_bold else NO_BOLD) * (len(entries) > 1),
+        *legend,
         BREAKS_EMDS7 * any(entry.trains_in_sessions for entry in entries),
     )
 
 
-def _column(entries: Sequence[Entry], metric: Metric, lower_wins: bool) -> Iterable[Measure]:
-    marked = leaders(entries, lambda entry: -metric(entry) if lower_wins else metric(entry))
-    for entry in entries:
-        cell = measure(metric(entry))
-        yield Measure(cell.value, cell.deviation, bold=entry in marked)
+def _column(entries: Sequence[Entry], metric: Metric) -> list[Measure]:
+    found = standings([scores(e, metric) for e in entries], metric == "performance_drop")
+    values = (
+        e.after_session(metric) if isinstance(metric, int) else e.overall[metric] for e in entries
+    )
+    return [
+        replace(measure(v), standing=standing) for v, standing in zip(values, found, strict=True)
+    ]
 
 
-def _cells(gap: Difference) -> list[object]:
-    return [gap.seeds, gap.draws, *(Measure(v, style="+.1f") for v in (gap.mean, *gap.interval))]
+def _cells(gap: Estimate, interval: tuple[float | None, float | None]) -> list[object]:
+    return [gap.seeds, gap.draws, *(Measure(v, style="+.1f") for v in (gap.mean, *interval))]

@@ -53,11 +53,11 @@ def sweep_topics(sweep: Sweep) -> Iterator[Topic]:
     if effects(sweep):
         parts["effect-plot"] = Chart(
             partial(sweeps.setting_effects, sweep),
-            "Each setting's effect, with the number of trials in brackets.",
+            "Each setting's effect, allowing for the others. In brackets, the number of trials.",
         )
         parts["importance"] = Chart(
             partial(sweeps.importance, sweep),
-            "How much each setting explains alone. Outside a full grid, the shares can overlap.",
+            "How much each setting explains, allowing for the others and for noise.",
         )
     parts["pareto-plot"] = Chart(
         partial(sweeps.pareto, sweep), "The Pareto front, with its trials' numbers."
@@ -95,7 +95,7 @@ class ComparisonContents:
         yield Topic("Set-up", {"set-up": "\n\n".join(paragraphs)})
 
     def _accuracy(self) -> Topic:
-        comparison, bars = self.comparison, "Bars are one deviation over the seeds and draws."
+        comparison, bars = self.comparison, f"Bars are intervals of the mean. {tables.INTERVALS}"
         curves, kinds = methods.accuracy_curves, methods.base_against_new
         return Topic(
             "Accuracy",

@@ -5,7 +5,7 @@ import io
 import re
 from collections.abc import Iterator
 
-from fscil_ray.tables.table import Measure, Table, is_bold
+from fscil_ray.tables.table import Measure, Table, is_bold, mark_of
 
 CSV_ENCODING = "utf-8-sig"  # without the byte-order mark, Excel garbles accents
 MOST_ROWS_ON_A_PAGE = 45
@@ -21,6 +21,7 @@ LATEX_SIGNS = str.maketrans(
         "|": r"\textbar{}",
         "`": r"\textasciigrave{}",
         "±": r"$\pm$",
+        "≈": r"$\approx$",
         "†": r"\dag{}",
     }
 )
@@ -32,14 +33,18 @@ def spreadsheet_text(text: str) -> str:
 
 
 def as_csv(table: Table) -> str:
-    """Numbers are not rounded for reading, and each deviation has a column of its own."""
+    """Numbers are not rounded for reading, and deviations and standings have their own columns."""
 
     def columns() -> Iterator[list[object]]:
-        for header, *cells in zip(map(_one_line, table.headers), *table.rows, strict=True):
+        given = list(zip(map(_one_line, table.headers), *table.rows, strict=True))
+        for header, *cells in given:
             yield [header, *(c.value if isinstance(c, Measure) else c for c in cells)]
             deviations = [getattr(cell, "deviation", None) for cell in cells]
             if any(deviation is not None for deviation in deviations):
                 yield [f"{header} deviation", *deviations]
+        for header, *cells in given:
+            if any(standings := [getattr(cell, "standing", None) for cell in cells]):
+                yield [f"{header} standing", *standings]
 
     csv.writer(text := io.StringIO()).writerows(
         (spreadsheet_text(cell) if isinstance(cell, str) else cell for cell in row)
@@ -51,7 +56,7 @@ def as_csv(table: Table) -> str:
 def as_markdown(table: Table) -> str:
     def text(cell: object) -> str:
         escaped = re.sub(r"[\\`*_\[\]<>|$&~:@]", r"\\\g<0>", _one_line(cell))
-        return f"**{escaped}**" if is_bold(cell) else escaped
+        return f"**{escaped}**" if is_bold(cell) else escaped + mark_of(cell)
 
     rule = ["---" if table.holds_words(n) else "---:" for n in range(len(table.headers))]
     rows = [map(text, table.headers), rule, *(map(text, row) for row in table.rows)]
@@ -84,6 +89,8 @@ def _latex_cell(cell: object) -> str:
     text = _latex_text(cell)
     if isinstance(cell, Measure) and cell.value is not None:
         text = re.sub("^-", "$-$", text)
+    if mark := mark_of(cell):
+        text += rf"\rlap{{\textsuperscript{{{_latex_text(mark)}}}}}"
     return rf"\textbf{{{text}}}" if is_bold(cell) else text
 
 

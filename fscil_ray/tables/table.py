@@ -3,13 +3,27 @@
 import statistics
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from enum import StrEnum
 
 import rich.table
 from rich import box
 from rich.console import Group
+from rich.padding import Padding
 from rich.text import Text
 
 from fscil_ray.messages import printable
+
+
+class Standing(StrEnum):
+    """Of a mean, against the best in its column."""
+
+    BEST = "best"
+    NOT_SEPARATED = "not separated"
+    BEHIND = "behind"
+    UNTESTED = "not tested"
+
+
+MARKS: dict[Standing | None, str] = {Standing.NOT_SEPARATED: "≈", Standing.UNTESTED: "?"}
 
 
 @dataclass(frozen=True)
@@ -17,7 +31,16 @@ class Measure:
     value: float | None
     deviation: float | None = None
     style: str = ".1f"
-    bold: bool = False
+    standing: Standing | None = None
+
+    @property
+    def bold(self) -> bool:
+        return self.standing == Standing.BEST
+
+    @property
+    def mark(self) -> str:
+        """Each format sets it after the number, outside the column's alignment."""
+        return MARKS.get(self.standing, "")
 
     def __str__(self) -> str:
         if self.value is None:
@@ -49,8 +72,9 @@ class Table:
         for column, header in enumerate(self.headers):
             is_left = self.holds_words(column)
             built.add_column(Text(header), justify="left" if is_left else "right", overflow="fold")
+        are_marked = [any(map(mark_of, column)) for column in zip(*self.rows, strict=True)]
         for row in self.rows:
-            built.add_row(*(Text(printable(str(cell)), "bold" * is_bold(cell)) for cell in row))
+            built.add_row(*map(_in_terminal, row, are_marked))
         return Group(built, *[Text(self.note + "\n")] * bool(self.note))
 
 
@@ -62,6 +86,15 @@ def table(
 
 def is_bold(cell: object) -> bool:
     return isinstance(cell, Measure) and cell.bold
+
+
+def mark_of(cell: object) -> str:
+    return cell.mark if isinstance(cell, Measure) else ""
+
+
+def _in_terminal(cell: object, column_has_marks: bool) -> Text | Padding:
+    text = Text(printable(str(cell)) + mark_of(cell), "bold" if is_bold(cell) else "")
+    return Padding(text, (0, 1, 0, 0)) if column_has_marks and not mark_of(cell) else text
 
 
 def spread(values: Iterable[float | None]) -> Measure:

@@ -29,13 +29,14 @@ from fscil_ray.experiment.base_model import load_base_model
 from fscil_ray.locations import locate
 from fscil_ray.progress import SILENT
 from fscil_ray.reporting.comparison import comparisons
-from fscil_ray.reporting.comparison_tables import last_accuracy
 from fscil_ray.reporting.figures.pictures import confused_pairs
 from fscil_ray.reporting.fonts import fonts_for
-from fscil_ray.reporting.inference import difference, holm, leaders
+from fscil_ray.reporting.inference import accuracy_interval
 from fscil_ray.reporting.probes import Probe
+from fscil_ray.reporting.scores import scores
 from fscil_ray.reporting.writing import latex_document
-from fscil_ray.tables.formats import as_latex, as_markdown
+from fscil_ray.tables.formats import as_csv, as_latex, as_markdown
+from fscil_ray.tables.table import Measure, Standing, table
 from tests.helpers import CPU, plan, random_images
 
 RELEASED = Path(__file__).parents[1] / "released/0.1.0"
@@ -81,10 +82,6 @@ def entries(run):
     return {entry.method: entry for entry in comparisons([run])[0].entries}
 
 
-def with_scores(entry, scores):
-    return replace(entry, overall={"accuracy": np.array(scores, float)})
-
-
 def needs(*programs):
     return next(filter(shutil.which, programs), None) or pytest.skip(f"needs {programs[0]}")
 
@@ -104,48 +101,67 @@ def test_the_tables_hold_the_runs_means_and_scikit_learns_scores(run, entries):
     classes = run.manifest["identity"]["protocol.classes"]
     matrix = confusion_matrix(true, said, labels=classes)
     np.testing.assert_array_equal(entries["cosine"].confusion, matrix)
-    scores = [[cell.value for cell in row[4:]] for row in report.table("classes-cosine").rows]
+    shares = [[cell.value for cell in row[4:]] for row in report.table("classes-cosine").rows]
     expected = precision_recall_fscore_support(true, said, labels=classes)[:3]
-    np.testing.assert_allclose(scores, 100 * np.transpose(expected))
+    np.testing.assert_allclose(shares, 100 * np.transpose(expected))
     a, b = confused_pairs(entries["cosine"])[0]
     assert matrix[a, b] + matrix[b, a] == np.triu(matrix + matrix.T, 1).max()
 
 
-def test_an_interval_is_over_the_seeds_means_and_the_shared_draws(entries):
-    first, second = last_accuracy(entries["frozen"]), last_accuracy(entries["cosine"]).copy()
-    second[1] = np.nan  # a seed that failed
-    gap = difference(
-        entries["frozen"], with_scores(entries["cosine"], second[:, :2]), last_accuracy
+@pytest.mark.parametrize(
+    "metric", ["accuracy", "class_mean_accuracy", "base_accuracy", "novel_accuracy"]
+)
+def test_the_test_images_points_add_up_to_the_stored_metric(entries, metric):
+    found = scores(entries["ranpac"], metric)
+    np.testing.assert_allclose(found.correct @ found.weights, found.values)
+
+
+def test_only_the_best_mean_is_bold_and_close_methods_are_marked(run, written):
+    summary = fscil_ray.Report(run.folder).table("summary")
+    for cells in list(zip(*summary.rows, strict=True))[3:]:
+        highest = max(cell.value for cell in cells)
+        assert [cell.bold for cell in cells] == [cell.value == highest for cell in cells]
+    assert summary.rows[1][3].mark == "≈" and "≈: not separated" in summary.note
+    page = (written.parent / "report.html").read_text()
+    assert f'<td>{summary.rows[1][3]}<span class="mark">≈</span></td>' in page
+
+
+def test_each_format_tells_the_best_from_those_not_separated_from_it(capsys):
+    ranking = table(
+        "Ranking", ["last"], ([Measure(9 - n, standing=s)] for n, s in enumerate(Standing))
     )
-    expected = stats.ttest_rel(*(each[[0, 2, 3], :2].mean(1) for each in (first, second)))
-    assert (gap.seeds, gap.draws, gap.p) == (3, 2, pytest.approx(expected.pvalue))
-    assert gap.interval == pytest.approx(tuple(expected.confidence_interval()))
+    assert "| **9.0** |\n| 8.0≈ |\n| 7.0 |\n| 6.0? |" in as_markdown(ranking)
+    latex = as_latex(ranking)
+    assert latex.count("textbf") == 1 and r"8.0\rlap{\textsuperscript{$\approx$}}" in latex
+    expected = ["last,last standing", "9,best", "8,not separated", "7,behind", "6,not tested"]
+    assert as_csv(ranking).splitlines() == expected
+    show([ranking])
+    assert capsys.readouterr().out.split()[-4:] == ["9.0", "8.0≈", "7.0", "6.0?"]
 
 
-def test_one_seed_gives_an_interval_only_between_untrained_methods(entries):
-    scores = {"frozen": [60, 62, 65], "ranpac": [59, 62, 61], "cosine": [30, 31, 32]}
-    frozen, ranpac, cosine = (with_scores(entries[name], [scores[name]]) for name in METHODS)
-    expected = stats.ttest_rel(scores["frozen"], scores["ranpac"]).confidence_interval()
-    assert difference(frozen, ranpac, last_accuracy).interval == pytest.approx(tuple(expected))
-    assert difference(frozen, cosine, last_accuracy).interval == (None, None)
-    assert leaders([frozen, ranpac], last_accuracy) == [frozen, ranpac]
-    assert leaders([frozen, ranpac, cosine], last_accuracy) == []
+def test_with_one_trained_seed_the_best_is_bold_and_nothing_is_tested(data, tmp_path):
+    report = fscil_ray.Report(
+        made_up_run(data, tmp_path / "run", ["savc", "cosine"], 1, 3, 1).folder
+    )
+    summary = report.table("summary")
+    assert [row[3].standing for row in summary.rows] == [Standing.BEST, None]
+    assert "No lead is tested" in summary.note
+    assert [cell.value for cell in report.table("differences").rows[0][-3:]] == [None] * 3
 
 
-def test_holms_correction_by_hand():
-    assert holm([0.04, None, 0.01, 0.03, 0.6]) == pytest.approx([0.09, None, 0.04, 0.09, 0.6])
+def test_error_bars_are_the_intervals(run, entries):
+    report = fscil_ray.Report(run.folder)
 
+    def bars(figure, container):
+        return report.figure(figure).axes[0].containers[container].lines[2][0].get_segments()
 
-def test_equal_methods_stay_bold_although_their_seeds_differ_far_more_than_their_draws(entries):
-    chance, kept = np.random.default_rng(0), []
-    for _ in range(200):
-        noise = chance.normal(0, 2, (8, 5, 1)) + chance.normal(0, 0.3, (8, 5, 20))
-        noise[-1] -= 40
-        *equal, poor = (with_scores(entries["cosine"], each) for each in noise)
-        marked = leaders([*equal, poor], last_accuracy)
-        assert poor not in marked
-        kept.append(equal[0] in marked)
-    assert np.mean(kept) >= 0.95
+    expected = [accuracy_interval(scores(entry, "novel_accuracy")) for entry in entries.values()]
+    np.testing.assert_allclose([bar[:, 0] for bar in bars("base-new", 1)], expected)
+    best = next(iter(entries.values()))
+    expected = [accuracy_interval(scores(best, session)) for session in (0, 1)]
+    np.testing.assert_allclose([bar[:, 1] for bar in bars("accuracy", 0)], expected)
+    expected = [[cell.value for cell in row[5:7]] for row in report.table("differences").rows]
+    np.testing.assert_allclose([bar[:, 0] for bar in bars("difference-plot", 0)], expected)
 
 
 def test_runs_are_ranked_together_only_on_one_split(run, data, tmp_path):
@@ -218,11 +234,11 @@ def test_the_latex_compiles_and_shows_the_names(engine, written, run, tmp_path):
     names = [name for name in NAMES if name != "硅藻"]
     if engine == "pdflatex":
         report = fscil_ray.Report(run.folder)
-        table = report.table("classes-frozen")
-        rows = [[name, *table.rows[0][2:]] for name in names]
-        tables = {"short": replace(table, headers=table.headers[1:], rows=rows)}
+        classes = report.table("classes-frozen")
+        rows = [[name, *classes.rows[0][2:]] for name in names]
+        tables = {"short": replace(classes, headers=classes.headers[1:], rows=rows)}
         tables |= {"long": replace(tables["short"], rows=10 * rows), "s": report.table("sessions")}
-        latex = {name: as_latex(table) for name, table in tables.items()}
+        latex = {name: as_latex(each) for name, each in tables.items()}
         for name, text in (latex | {"all-tables": latex_document(latex)}).items():
             (tmp_path / f"{name}.tex").write_text(text)
     else:

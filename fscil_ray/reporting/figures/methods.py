@@ -10,21 +10,22 @@ from matplotlib.collections import LineCollection
 from matplotlib.ticker import MaxNLocator
 
 from fscil_ray.reporting.comparison import Comparison, Entry
-from fscil_ray.reporting.comparison_tables import last_accuracy, measure
+from fscil_ray.reporting.comparison_tables import behind_best, measure
 from fscil_ray.reporting.figures import style
 from fscil_ray.reporting.figures.style import COLOURS, DASHES, MARKERS, ReportFigure
-from fscil_ray.reporting.inference import difference
+from fscil_ray.reporting.inference import accuracy_interval
+from fscil_ray.reporting.scores import Scores, scores
 
 ROW_INCHES = 0.22
 
-Curve = tuple[np.ndarray, np.ndarray, np.ndarray]  # x, mean and deviation
+Curve = tuple[np.ndarray, np.ndarray, np.ndarray]  # x, the mean, and its bar's two lengths
 
 
 def accuracy_curves(comparison: Comparison) -> ReportFigure:
     def curve(entry: Entry) -> Curve:
         numbers = range(comparison.session_count)
-        means, deviations = _means_and_deviations(map(entry.after_session, numbers))
-        return np.array(numbers), means, deviations
+        means, bars = _means_and_bars(scores(entry, number) for number in numbers)
+        return np.array(numbers), means, bars
 
     return _curves(comparison.entries, curve, "Session", "Test accuracy (%)")
 
@@ -32,7 +33,7 @@ def accuracy_curves(comparison: Comparison) -> ReportFigure:
 def training_accuracy(entries: Sequence[Entry]) -> ReportFigure:
     def curve(entry: Entry) -> Curve:
         epochs, means = _by_epoch(entry.curves["accuracy"])
-        return epochs, means, np.full(len(means), np.nan)
+        return epochs, means, np.full((2, len(means)), np.nan)
 
     return _curves(entries, curve, "Epoch", "Accuracy on training views (%)")
 
@@ -62,8 +63,9 @@ def base_against_new(comparison: Comparison) -> ReportFigure:
     figure, [axes] = style.panels(1, 7, 0.6 + ROW_INCHES * len(entries))
     rows, marks = np.arange(len(entries)), list[Any]()
     for n, metric in enumerate(("base_accuracy", "novel_accuracy")):
-        means, bars = _means_and_deviations(entry.overall[metric] for entry in entries)
-        marks.append(axes.errorbar(means, rows, xerr=bars, fmt=MARKERS[n], color=COLOURS[n]))
+        means, bars = _means_and_bars(scores(entry, metric) for entry in entries)
+        heights = rows + (-0.12, 0.12)[n]  # so that one bar does not hide the other
+        marks.append(axes.errorbar(means, heights, xerr=bars, fmt=MARKERS[n], color=COLOURS[n]))
     style.name_rows(axes, [entry.label for entry in entries])
     axes.set(xlim=(-1, 101), xlabel="Test accuracy after the last session (%)")
     axes.grid(color="#e8e8e8")
@@ -73,11 +75,12 @@ def base_against_new(comparison: Comparison) -> ReportFigure:
 
 def differences(comparison: Comparison) -> ReportFigure:
     best, *others = comparison.entries
-    gaps = [difference(entry, best, last_accuracy) for entry in others]
-    means, margins = np.array([(gap.mean, gap.margin) for gap in gaps], float).T
+    lags = behind_best(comparison)
+    means, lows, highs = np.array([(lag.gap.mean, *lag.interval) for lag in lags], float).T
     figure, [axes] = style.panels(1, 7, 0.4 + ROW_INCHES * len(others))
     axes.axvline(0, color="black", linewidth=0.8)
-    axes.errorbar(means, range(len(others)), xerr=margins, fmt="o", color=COLOURS[0], capsize=2)
+    bars = means - lows, highs - means
+    axes.errorbar(means, range(len(others)), xerr=bars, fmt="o", color=COLOURS[0], capsize=2)
     style.name_rows(axes, [entry.label for entry in others])
     axes.set_xlabel(textwrap.fill(f"Last-session accuracy minus that of {best.label} (points)", 70))
     axes.grid(color="#e8e8e8")
@@ -113,9 +116,11 @@ def _curves(
     return figure
 
 
-def _means_and_deviations(scores: Iterable[np.ndarray]) -> np.ndarray:
-    """As the tables have them. What they leave blank becomes NaN, which is not drawn."""
-    return np.array([(cell.value, cell.deviation) for cell in map(measure, scores)], float).T
+def _means_and_bars(accuracies: Iterable[Scores]) -> tuple[np.ndarray, np.ndarray]:
+    """A bar is its 95% interval's reach down and up. What is missing is NaN, and not drawn."""
+    rows = [(measure(each.values).value, *accuracy_interval(each)) for each in accuracies]
+    means, lows, highs = np.array(rows, float).T
+    return means, abs(np.array([lows, highs]) - means)
 
 
 def _by_epoch(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -1,0 +1,96 @@
+"""A metric's values, and how much each test image adds to them.
+
+Every metric is a weighted sum of right answers, or close to one: a harmonic mean is taken by its
+slopes. That lets one interval serve them all.
+"""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from fscil_ray.reporting.comparison import Entry
+
+Metric = str | int  # a column of the summary, or a session's number for the accuracy after it
+OVER_SESSIONS = ("average_accuracy", "performance_drop", "hm_sessions")
+TINY = 1e-9
+
+
+@dataclass(frozen=True)
+class Scores:
+    values: np.ndarray  # (seeds, draws), and NaN for a seed that failed
+    correct: np.ndarray  # (seeds, draws, images), at the last session
+    labels: np.ndarray  # (images,)
+    weights: np.ndarray  # (images,): the points that go with a right answer at the last session
+    step: float  # the most points that one image is worth
+    has_random_weights: bool
+    unrecorded: float = 0.0  # the variance from earlier sessions' answers, which no run keeps
+
+
+def scores(entry: Entry, metric: Metric) -> Scores:
+    if isinstance(metric, int):
+        slopes = np.eye(len(entry.classes_seen))[metric]
+        return _over_sessions(entry, entry.accuracies[:, :, metric], slopes)
+    if metric in OVER_SESSIONS:
+        return _over_sessions(entry, entry.overall[metric], _session_slopes(entry, metric))
+    return _scores(entry, entry.overall[metric], _image_weights(entry, metric))
+
+
+def _scores(entry: Entry, values: np.ndarray, weights: np.ndarray) -> Scores:
+    correct, labels = entry.answers.correct[: len(values), : values.shape[1]], entry.answers.labels
+    return Scores(values, correct, labels, weights, weights.max(), entry.has_random_weights)
+
+
+def _image_weights(entry: Entry, metric: str) -> np.ndarray:
+    labels = entry.answers.labels
+    is_base = labels < entry.classes_seen[0]
+    if metric == "class_mean_accuracy":
+        sizes = np.bincount(labels)
+        return 100 / (np.count_nonzero(sizes) * sizes[labels])
+    if metric == "hm_base_novel" and not is_base.all():
+        kinds = ("base_accuracy", "novel_accuracy")
+        slopes = _harmonic_slopes(np.array([np.nanmean(entry.overall[kind]) for kind in kinds]))
+        return slopes @ np.array([_evenly(is_base), _evenly(~is_base)])
+    counted = {"base_accuracy": is_base, "novel_accuracy": ~is_base}
+    return _evenly(counted.get(metric, np.ones(len(labels))))
+
+
+def _session_slopes(entry: Entry, metric: str) -> np.ndarray:
+    accuracies = np.nanmean(entry.accuracies, (0, 1))
+    each = np.eye(len(accuracies))
+    if metric == "performance_drop":
+        return each[0] - each[-1]
+    return each.mean(0) if metric == "average_accuracy" else _harmonic_slopes(accuracies)
+
+
+def _over_sessions(entry: Entry, values: np.ndarray, slopes: np.ndarray) -> Scores:
+    """For a sum of the sessions' accuracies, each times its slope.
+
+    Only the last session's answers are stored. An earlier session's are taken to be the same,
+    except that a share of them, chosen at random, make up the difference in accuracy.
+    """
+    labels, seed_ran = entry.answers.labels, ~np.isnan(entry.accuracies[:, 0, 0])
+    seeds, draws, _ = entry.accuracies.shape
+    right_at_last = entry.answers.correct[:seeds, :draws][seed_ran].mean((0, 1))
+    weights, step, deviation = np.zeros(len(labels)), 0.0, 0.0
+    for session in np.flatnonzero(slopes):
+        is_seen, slope = labels < entry.classes_seen[session], slopes[session]
+        then, now = np.nanmean(entry.accuracies[..., session]) / 100, right_at_last[is_seen].mean()
+        could_differ = 1 - now if then > now else now  # those wrong at last, or else those right
+        differ = min(1, abs(then - now) / max(could_differ, TINY))
+        weights += slope * (1 - differ) * _evenly(is_seen)
+        step += max(0, slope) * 100 / is_seen.sum()
+        # An image that differs in one session tends to in the next, so the deviations add up.
+        variance = could_differ * differ * (1 - differ) / is_seen.sum()
+        deviation += abs(slope) * 100 * np.sqrt(variance)
+    return replace(_scores(entry, values, weights), step=step, unrecorded=deviation**2)
+
+
+def _evenly(counted: np.ndarray) -> np.ndarray:
+    """100 points, shared by the images that count."""
+    return 100 * counted / max(1, counted.sum())
+
+
+def _harmonic_slopes(accuracies: np.ndarray) -> np.ndarray:
+    """How far their harmonic mean moves with each."""
+    inverses = 1 / np.maximum(accuracies, TINY)
+    return len(inverses) * (inverses / inverses.sum()) ** 2
