@@ -5,7 +5,6 @@ at a time, fp32 and eager. The network, losses, views, batch and schedule are th
 """
 
 import json
-import random
 import sys
 import time
 from dataclasses import asdict, dataclass
@@ -17,7 +16,7 @@ from safetensors.torch import load_file
 from torch import Tensor
 from torch.utils.data import DataLoader, Dataset
 from torchvision import transforms
-from torchvision.transforms.functional import resized_crop, to_tensor
+from torchvision.transforms.functional import resize, resized_crop, to_tensor
 
 from benchmarks.measure import DEVICE, FULL_SIZE, steady_rate
 from fscil_ray.backbones.backbone import Backbone, create_network
@@ -31,7 +30,7 @@ from fscil_ray.experiment.job import Job
 from fscil_ray.experiment.planner import Planner
 from fscil_ray.experiment.sessions import score
 from fscil_ray.methods.cosine import Cosine
-from fscil_ray.methods.savc import CONTRASTIVE_LEAST_AREA, Savc
+from fscil_ray.methods.savc import CONTRASTIVE_AREAS, LOCAL_AREAS, Savc
 from fscil_ray.training.objective import Batch, Task
 from fscil_ray.views import colour, crops
 
@@ -79,7 +78,8 @@ class Views(Files):
     )
 
     def __getitem__(self, index: int) -> tuple[dict[str, Tensor], int]:
-        picture, method = self.picture(index), self.job.method
+        method = self.job.method
+        picture = self.whole_picture(index) if self.job.whole_pack else self.picture(index)
         assert isinstance(method, Cosine)
 
         def box(least_area: float) -> Box:
@@ -90,20 +90,23 @@ class Views(Files):
 
         views = {"plain": to_tensor(crop(box(method.least_area), self.size))}
         if isinstance(method, Savc):
-            key = box(CONTRASTIVE_LEAST_AREA)
-            local = [self.local_box(key) for _ in range(method.local_crops)]
+            key = box(CONTRASTIVE_AREAS[0])
+            local = [self.local_box(picture, key) for _ in range(method.local_crops)]
             for name, boxes, side in (
                 ("key", [key], self.size),
-                ("query", [box(CONTRASTIVE_LEAST_AREA)], self.size),
+                ("query", [box(CONTRASTIVE_AREAS[0])], self.size),
                 ("local", local, method.crop_size or self.size),
             ):
                 views[name] = torch.stack([to_tensor(self.recolour(crop(b, side))) for b in boxes])
         return views, self.job.base_images.labels[index]
 
-    def local_box(self, key: Box) -> Box:
-        for _ in range(crops.LOCAL_TRIES + 1):
-            height, width = (round(self.size * random.uniform(*crops.LOCAL_SIDES)) for _ in "hw")
-            top, left = (random.randint(0, self.size - side) for side in (height, width))
+    def whole_picture(self, index: int) -> Image.Image:
+        return resize(Image.open(self.paths[index]).convert("RGB"), self.size * 256 // 224)
+
+    def local_box(self, picture: Image.Image, key: Box) -> Box:
+        for _ in range(crops.TRIES + 1):
+            box = transforms.RandomResizedCrop.get_params(picture, LOCAL_AREAS, (3 / 4, 4 / 3))
+            top, left, height, width = box
             down = min(top + height, key[0] + key[2]) - max(top, key[0])
             across = min(left + width, key[1] + key[3]) - max(left, key[1])
             if max(0, down) * max(0, across) >= crops.LOCAL_OVERLAP * height * width:

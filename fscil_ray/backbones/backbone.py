@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from copy import deepcopy
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Self
 
@@ -34,10 +34,17 @@ class BackboneSpec:
     std: tuple[float, ...]
     weights: str | None = None  # their name in the cache; None for random initialisation
     weights_digest: str | None = None  # of the file that the user or the hub supplied
+    has_own_colours: bool = True  # whether `mean` and `std` are the architecture's
 
     @property
-    def identity(self) -> tuple[str, int, str | None]:
-        return self.name, self.image_size, self.weights_digest
+    def identity(self) -> tuple:
+        colours = () if self.has_own_colours else (self.mean, self.std)
+        return self.name, self.image_size, self.weights_digest, *colours
+
+    def normalising_by(self, mean: tuple | None, std: tuple | None) -> "BackboneSpec":
+        if not (mean or std):
+            return self
+        return replace(self, mean=mean or self.mean, std=std or self.std, has_own_colours=False)
 
     @property
     def takes_one_size(self) -> bool:
@@ -66,6 +73,8 @@ def create_network(name: str, **options: Any) -> Any:
 
     from fscil_ray.backbones import resnet12, resnet20  # noqa: F401
 
+    if name.partition(".")[0] == "resnet18":  # as in the papers, whose residuals do not start at 0
+        options = options | {"zero_init_last": False}
     return timm.create_model(name, num_classes=0, **options)
 
 

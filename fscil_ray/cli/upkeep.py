@@ -23,7 +23,7 @@ def check(
     ] = None,
     image_size: Annotated[int, Option(metavar="N", help="For the sheet.")] = 224,
     resize: Annotated[
-        str, Option(metavar="RULE", help="For the sheet: pad, stretch or crop.")
+        str, Option(metavar="RULE", help="For the sheet: pad, stretch, crop or trim.")
     ] = "pad",
 ) -> None:
     """Read every image, and say what is wrong and which protocols fit."""

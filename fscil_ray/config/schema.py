@@ -38,7 +38,7 @@ Pixels = Annotated[Whole, Field(ge=8, le=2048)]
 Seconds = Annotated[float, BeforeValidator(_in_seconds), Field(ge=0)]
 Switch = Annotated[bool | None, BeforeValidator(lambda value: None if value == "auto" else value)]
 Device = Literal["auto", "cpu", "cuda"]
-Resize = Literal["pad", "stretch", "crop"]
+Resize = Literal["pad", "stretch", "crop", "trim"]
 Precision = Literal["auto", "fp32", "bf16", "fp16"]
 
 SPEED_ONLY = {"share_gpus", "compile", "cuda_graphs"}  # a resumed command may change these
@@ -77,9 +77,12 @@ class TrainSettings(Section):
     batch_size: Annotated[Whole, Field(ge=2)] | None = None
     lr: Positive | None = None
     optimiser: Literal["sgd", "adamw"] | None = None
+    schedule: Literal["steps", "cosine"] | None = None
     decay_at: tuple[Fraction, ...] | None = None
-    momentum: Annotated[Real, Field(ge=0, lt=1)] = 0.9
-    weight_decay: Weight = 5e-4
+    decay: Fraction | None = None
+    warm_up: Annotated[Real, Field(ge=0, lt=1)] | None = None
+    momentum: Annotated[Real, Field(ge=0, lt=1)] | None = None
+    weight_decay: Weight | None = None
     batch_norm: Literal["batch", "fixed"] | None = None
 
 
@@ -98,6 +101,8 @@ class Config(Section):
     backbone: str | None = None
     pretrained: bool | str | None = Field(None, union_mode="left_to_right")  # str: a weights file
     image_size: Pixels | None = None
+    mean: tuple[Real, Real, Real] | None = None  # of each colour, to normalise the images by
+    std: tuple[Positive, Positive, Positive] | None = None
     seeds: Annotated[Count, Field(le=1000)] = 1
     draws: Annotated[Count, Field(le=10_000)] | None = None
     workers: Count = 1

@@ -42,6 +42,14 @@ class Catalog:
         content = self.publication.contents.get(sample.path)
         return self.root / sample.path if content is None else BytesIO(content)
 
+    def content(self, sample: Sample) -> BinaryIO:
+        """The very bytes that the sample's digest stands for."""
+        source = self.source(sample)
+        content = source.read_bytes() if isinstance(source, Path) else source.read()
+        if bytes_digest(content) != sample.digest:
+            raise ValueError("it changed while this command was reading it; run the command again")
+        return BytesIO(content)
+
     @cached_property
     def labels(self) -> list[str]:
         return sorted({sample.label for sample in self.samples})

@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -12,11 +13,12 @@ from fscil_ray.cache.folder import Cache
 from fscil_ray.cache.keys import key_of
 from fscil_ray.config.schema import Resize
 from fscil_ray.data.catalog import Catalog, in_threads, unreadable_images
-from fscil_ray.data.images import READER_VERSION, read_or_explain
+from fscil_ray.data.images import READER_VERSION, decode_for, reason_for, square
 from fscil_ray.files import atomic
 from fscil_ray.progress import SILENT, ProgressBoard
 
 CHUNK_BYTES = 32 * 2**20
+COLUMNS = ("digest", "aspect", "pixels")
 
 
 @dataclass(frozen=True)
@@ -36,17 +38,33 @@ class Pack:
 
     def open(self, cache: Cache) -> Callable[[Sequence[str]], np.ndarray]:
         """A function from digests to their (images, size, size, 3) uint8 pixels."""
-        pixels, shape = _map_pixels(cache.fetch(self.name)), (-1, self.size, self.size, 3)
+        pixels, shape = self._mapped(cache).pixels, (-1, self.size, self.size, 3)
         return lambda digests: np.stack([pixels[digest] for digest in digests]).reshape(shape)
+
+    def aspects(self, cache: Cache, digests: Sequence[str]) -> list[float]:
+        """Each picture's width over its height, before it was made square."""
+        aspects = self._mapped(cache).aspects
+        return [aspects[digest] for digest in digests]
+
+    def _mapped(self, cache: Cache) -> "_Mapped":
+        path = cache.fetch(self.name)
+        return _map(path, path.stat().st_mtime_ns)  # a damaged pack is made again in its place
+
+
+class _Mapped(NamedTuple):
+    pixels: dict[str, np.ndarray]
+    aspects: dict[str, float]
 
 
 @lru_cache(maxsize=4)
-def _map_pixels(path: Path) -> dict[str, np.ndarray]:
-    pixels: dict[str, np.ndarray] = {}
+def _map(path: Path, written: int) -> _Mapped:
+    mapped = _Mapped({}, {})
     for chunk in pa.ipc.open_file(pa.memory_map(str(path))).read_all().to_batches():
+        digests = chunk["digest"].to_pylist()
         rows = chunk["pixels"].values.to_numpy().reshape(len(chunk), -1)  # views, not copies
-        pixels.update(zip(chunk["digest"].to_pylist(), rows, strict=True))
-    return pixels
+        mapped.pixels.update(zip(digests, rows, strict=True))
+        mapped.aspects.update(zip(digests, chunk["aspect"].to_pylist(), strict=True))
+    return mapped
 
 
 def build_pack(
@@ -58,7 +76,7 @@ def build_pack(
     cores: int = 1,
 ) -> Pack:
     digests = sorted({sample.digest for sample in catalog.samples})
-    key = key_of(digests, READER_VERSION, size, resize)
+    key = key_of(digests, READER_VERSION, size, resize, COLUMNS)
     pack = Pack(key, size, resize)
     cache.keep(key, [key])
     with cache.lock(key):
@@ -75,14 +93,17 @@ def _decode_into(
     reasons: dict[str, str] = {}
     image_bytes = pack.size * pack.size * 3
 
-    def decode(digest: str) -> np.ndarray:
-        picture = read_or_explain(catalog.source(samples[digest]), pack.size, pack.resize)
-        if not isinstance(picture, str):
-            return picture.ravel()
-        reasons[digest] = picture
-        return np.zeros(image_bytes, np.uint8)
+    def decode(digest: str) -> tuple[float, np.ndarray]:
+        try:
+            decoded = decode_for(catalog.content(samples[digest]), pack.size)
+            width, height = decoded.picture.size
+            return width / height, square(decoded, pack.size, pack.resize).ravel()
+        except Exception as error:
+            reasons[digest] = reason_for(error)
+            return 1.0, np.zeros(image_bytes, np.uint8)
 
-    schema = pa.schema({"digest": pa.string(), "pixels": pa.list_(pa.uint8(), image_bytes)})
+    types = pa.string(), pa.float32(), pa.list_(pa.uint8(), image_bytes)
+    schema = pa.schema(zip(COLUMNS, types, strict=True))
     chunk_rows = max(1, min(1024, CHUNK_BYTES // image_bytes))
     with (
         pa.ipc.new_file(str(path), schema) as writer,
@@ -90,9 +111,9 @@ def _decode_into(
     ):
         for start in range(0, len(digests), chunk_rows):
             chunk = digests[start : start + chunk_rows]
-            values = np.concatenate(list(in_threads(decode, chunk, cores)))
-            pixels = pa.FixedSizeListArray.from_arrays(values, image_bytes)
-            writer.write_batch(pa.record_batch([chunk, pixels], schema=schema))
+            aspects, rows = zip(*in_threads(decode, chunk, cores), strict=True)
+            pixels = pa.FixedSizeListArray.from_arrays(np.concatenate(rows), image_bytes)
+            writer.write_batch(pa.record_batch([chunk, aspects, pixels], schema=schema))
             advance(len(chunk))
         if reasons:
             failed = (sample for sample in catalog.samples if sample.digest in reasons)

@@ -39,7 +39,7 @@ NAMED: dict[str, dict[str, Any]] = {
     "fgde": {"classes": 28, "base_classes": 16, "base_samples": 200, "ways": 3, "shots": 5},
     "cub200": _standard(200, 100, 30, ways=10),
     "cifar100": _standard(100, 60, 500, ways=5) | {"resize": "stretch"},
-    "miniimagenet": _standard(100, 60, 500, ways=5),
+    "miniimagenet": _standard(100, 60, 500, ways=5) | {"resize": "trim"},
 }
 DEFAULTS: dict[str, Any] = {"test_fraction": 0.25, "resize": "pad", "replay": True}
 DERIVED_BASE_SHARE = 0.6

@@ -14,12 +14,12 @@ from fscil_ray.config.sources import as_flags
 from fscil_ray.errors import Diverged, is_out_of_memory
 from fscil_ray.experiment.acceleration import accelerated, graphs_pay
 from fscil_ray.experiment.job import Job
-from fscil_ray.experiment.memory import greatest_need
+from fscil_ray.experiment.training_images import training_images
 from fscil_ray.heads.prototypes import class_means
 from fscil_ray.progress import SILENT, ProgressBoard
 from fscil_ray.tensors import tensor_bytes, under
 from fscil_ray.training.checkpoints import Checkpoint, History
-from fscil_ray.training.images import TrainingSet, training_set
+from fscil_ray.training.images import TrainingSet
 from fscil_ray.training.loop import train
 from fscil_ray.training.objective import Task
 from fscil_ray.training.worker import Worker, derive_seed
@@ -43,8 +43,7 @@ def train_base_model(
     if not worker.follow_leader(job.needs_training):
         return
     labels = torch.tensor(job.base_images.labels, device=worker.device)
-    read, step_bytes = job.pack.open(job.cache), room_for_steps(job, worker.device)
-    images = training_set(read, job.base_images.digests, labels, step_bytes)
+    images = training_images(job, job.base_images.digests, labels)
     backbone, history = initial_backbone(job, worker.device), History()
     prototypes = partial(_prototypes, backbone, images)
     stages = job.stages
@@ -54,9 +53,11 @@ def train_base_model(
     ]
     with accelerated(job, worker, board, models):
         for number, (stage, checkpoint) in enumerate(zip(stages, checkpoints, strict=True)):
-            seed = derive_seed("stage", job.seed, number) if number else job.seed
+            if not number and (inherited := _inherit_first_stage(job, backbone, worker, board)):
+                history += inherited
+                continue
+            torch.manual_seed(seed := derive_seed("stage", job.seed, number))
             if number:
-                torch.manual_seed(seed)
                 worker.adopt_leaders(backbone.buffers())
             task = Task(job.split.protocol.base_classes, len(labels), stage.recipe, prototypes)
             try:
@@ -87,9 +88,16 @@ def train_base_model(
             job.cache.remove(checkpoint.name)
 
 
-def room_for_steps(job: Job, device: torch.device) -> float:
-    """The bytes of a card that the training images must leave free."""
-    return greatest_need(job).on_a_card if device.type == "cuda" else 0
+def _inherit_first_stage(
+    job: Job, backbone: Backbone, worker: Worker, board: ProgressBoard
+) -> History:
+    """Loads the first stage's result if another method has left it in the cache."""
+    other = job.first_stage
+    if other is None or worker.follow_leader(other.needs_training):
+        return []
+    board.say(f"{job.label} starts from the base model of {other.method.name} in the cache.")
+    backbone.network.load_state_dict(load_file(job.cache.fetch(other.model_name)))
+    return training_history(other)
 
 
 def load_base_model(job: Job, device: torch.device) -> Backbone:
@@ -111,7 +119,6 @@ def training_history(job: Job) -> History:
 
 
 def initial_backbone(job: Job, device: torch.device) -> Backbone:
-    """Also seeds the layers that the objective adds next."""
     weights = job.cache.fetch(job.backbone.weights) if job.backbone.weights else None
     torch.manual_seed(derive_seed("initialisation", job.seed))
     backbone = job.backbone.build(weights, device, job.number_format)

@@ -31,6 +31,7 @@ class Job:
     compile: bool | None
     cuda_graphs: bool | None
     pack: Pack
+    whole_pack: Pack | None  # to train on, where `pack` has only the middle of each picture
     cache: Cache
     on_gpu: bool = False  # what `device` comes to on the nodes at hand
     number_format: NumberFormat = "fp32"  # and `precision`
@@ -121,6 +122,12 @@ class Job:
             images = self.base_images
             inputs += [asdict(self.recipe), self.workers, images.digests, images.labels]
         return key_of(*inputs)
+
+    @property
+    def first_stage(self) -> "Job | None":
+        """The job whose base model, if it is in the cache, spares this one its first stage."""
+        method = self.method.first_stage
+        return replace(self, method=method) if method and self.recipe else None
 
     @property
     def embedding_key(self) -> str:

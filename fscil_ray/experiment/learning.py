@@ -17,17 +17,16 @@ from fscil_ray.experiment.acceleration import graphs_pay
 from fscil_ray.experiment.base_model import (
     initial_backbone,
     load_base_model,
-    room_for_steps,
     training_history,
 )
 from fscil_ray.experiment.embeddings import compute_embeddings
 from fscil_ray.experiment.job import Job
+from fscil_ray.experiment.training_images import training_images
 from fscil_ray.heads.prototypes import PrototypeHead, State, best_classes
 from fscil_ray.methods.continual import Continual, Session
 from fscil_ray.progress import SILENT, ProgressBoard
 from fscil_ray.tensors import prefixed, tensor_bytes, under
 from fscil_ray.training.checkpoints import INTERVAL_SECONDS
-from fscil_ray.training.images import training_set
 from fscil_ray.training.loop import train
 from fscil_ray.training.objective import Objective
 from fscil_ray.training.recipe import Recipe
@@ -148,8 +147,7 @@ def open_session(
         return compute_embeddings(job, backbone, named(indices)).values
 
     def train_on(objective: Objective, indices: Tensor, recipe: Recipe) -> None:
-        step_bytes = room_for_steps(job, device)
-        images = training_set(read, named(indices), labels[indices].to(device), step_bytes)
+        images = training_images(job, named(indices), labels[indices].to(device))
         recipe = replace(recipe, batch_size=min(recipe.batch_size, len(indices)))
         graphed = graphs_pay(job, recipe, len(indices), worker := Worker(device))
         label = f"Session {number} of {job.label}, draw {draw}"

@@ -15,6 +15,7 @@ from fscil_ray.config.sources import Settings
 from fscil_ray.errors import describe
 from fscil_ray.experiment.job import Job
 from fscil_ray.training.objective import Batch, Stage, Task
+from fscil_ray.views.crops import Pictures
 
 COPIES_OF_A_WEIGHT = 4  # itself, its gradient, and AdamW's two moments or a graph's trial copy
 WORKSPACE_BYTES = 0.8e9  # on a card, for cuDNN and for the allocator's rounding
@@ -44,7 +45,9 @@ def shapes_key(job: Job) -> str:
     shaping = {k: bool(v) if isinstance(v, float) else v for k, v in settings.items()}
     method = job.method.name, job.method.version, shaping
     batches = [stage.recipe.batch_size for stage in job.stages]
-    return key_of(method, job.backbone.name, job.pack.size, job.number_format, batches, job.workers)
+    return key_of(
+        method, job.backbone.name, job.pack.recipe, job.number_format, batches, job.workers
+    )
 
 
 def stage_needs(job: Job) -> list[Need]:
@@ -92,7 +95,11 @@ def _probe(job: Job, stage: Stage) -> Need:
 
     def batch(size: int, companion: Batch | None = None) -> Batch:
         pixels = torch.zeros(size, 3, job.pack.size, job.pack.size)
-        return Batch(pixels, torch.arange(size), slice(None), size, torch.Generator(), companion)
+        labels, whole = torch.arange(size), None
+        if job.whole_pack:
+            sides = job.whole_pack.size, job.whole_pack.size
+            whole = Pictures(torch.zeros(size, 3, *sides), job.pack.size, torch.ones(size))
+        return Batch(pixels, labels, slice(None), size, torch.Generator(), companion, whole)
 
     with FakeTensorMode(allow_non_fake_inputs=True), _PeakMemory() as memory:
         try:

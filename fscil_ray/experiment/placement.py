@@ -77,6 +77,7 @@ def place(job: Job, nodes: Sequence[Node], models: int = 1) -> Placement:
 
     `models` is how many are waiting: a GPU is shared only if they outnumber the GPUs.
     """
+    _check_head(job, nodes)
     if (job := job.suited_to(nodes)).on_gpu:
         placement = _on_gpus(job, nodes, models)
         return replace(placement, models=max(1, models // placement.groups(nodes)))
@@ -87,6 +88,18 @@ def place(job: Job, nodes: Sequence[Node], models: int = 1) -> Placement:
     options = (Placement(job.workers, threads) for threads in range(MOST_THREADS, 0, -1))
     placement = next(option for option in options if option.groups(nodes))
     return _within_memory(job, placement, nodes) if job.needs_training else placement
+
+
+def _check_head(job: Job, nodes: Sequence[Node]) -> None:
+    classes, images = len(job.split.protocol.classes), len(job.base_images.labels)
+    needed = job.method.make_head({}).peak_bytes(classes, images, job.backbone.width)
+    memory = max((node.memory for node in nodes if node.cpus), default=needed)
+    if needed > memory:
+        raise Lacking(
+            f"The head of {job.method.name} for {classes:,} classes on {job.backbone.name} needs "
+            f"about {needed / 1e9:.1f} GB of memory; {memory / 1e9:.1f} GB is available. Try a "
+            "narrower backbone, fewer classes, or the method calibrated."
+        )
 
 
 def most_demanding(placements: Sequence[Placement], nodes: Sequence[Node]) -> Placement:

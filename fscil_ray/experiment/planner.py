@@ -12,14 +12,16 @@ from fscil_ray.backbones.resolve import check_crop_size, resolve_backbone
 from fscil_ray.cache.folder import Cache
 from fscil_ray.cache.keys import key_of
 from fscil_ray.config.schema import Config, ProtocolSettings, Resize
+from fscil_ray.config.sources import Settings
 from fscil_ray.data.catalog import Catalog
 from fscil_ray.data.division import Division
+from fscil_ray.data.images import CUTTING
 from fscil_ray.data.pack import Pack, build_pack
 from fscil_ray.data.protocol import Protocol, resolve_protocol
 from fscil_ray.data.split import Split
 from fscil_ray.errors import UserError
 from fscil_ray.experiment import difficulty
-from fscil_ray.experiment.defaults import for_method
+from fscil_ray.experiment.defaults import defaults_of, for_method
 from fscil_ray.experiment.job import Job
 from fscil_ray.hardware import Node, local_node
 from fscil_ray.methods.method import Circumstances, Method
@@ -30,6 +32,7 @@ from fscil_ray.training.recipe import Recipe
 FROM_SCRATCH_LR = {"sgd": 0.1, "adamw": 1e-3}
 GREY_SPREAD = 2  # levels between channels; JPEG leaves about that much in a grey picture
 GREY_SAMPLE = 200
+WHOLE_MARGIN = 96  # pixels more for whole pictures than for the input, as crops enlarge them
 
 
 def _this_machine() -> list[Node]:
@@ -65,6 +68,7 @@ class Planner:
         assert config.backbone and config.image_size and config.draws
         protocol, size = splits[0].protocol, config.image_size
         backbone = self.backbone(config.backbone, config.pretrained, size)
+        backbone = backbone.normalising_by(config.mean, config.std)
         pack = self.pack(size, protocol.resize)
         circumstances = Circumstances(
             size,
@@ -79,11 +83,14 @@ class Planner:
         )
         method = build_method(method.name, config.method).adapted(circumstances)
         self._check_crops(backbone, method)
+        usual, whole_pack = defaults_of(config, method), None
+        if protocol.resize in CUTTING and method.base_recipe():
+            whole_pack = self.pack(min(2 * size, size + WHOLE_MARGIN), "stretch", for_training=True)
         for split in splits:
             yield Job(
                 method,
                 backbone,
-                _recipe(method, config, backbone, images=len(split.support(0).labels)),
+                _recipe(method, config, backbone, len(split.support(0).labels), usual),
                 split,
                 config.draws,
                 config.workers,
@@ -93,6 +100,7 @@ class Planner:
                 config.compile,
                 config.cuda_graphs,
                 pack,
+                whole_pack,
                 self.cache,
             ).suited_to(self.nodes())
 
@@ -117,10 +125,12 @@ class Planner:
             self._backbones[key] = resolve_backbone(*key, self.cache)
         return self._backbones[key]
 
-    def pack(self, size: int, resize: Resize) -> Pack:
-        key = (size, resize)
-        if key not in self._packs:
-            self._packs[key] = build_pack(self.catalog, *key, self.cache, self.board, self.cores)
+    def pack(self, size: int, resize: Resize, for_training: bool = False) -> Pack:
+        """With `for_training`, it leaves out the images that the data marks as test images."""
+        if (key := (size, resize, for_training)) not in self._packs:
+            samples = [s for s in self.catalog.samples if not (for_training and s.side == "test")]
+            catalog = replace(self.catalog, samples=samples)
+            self._packs[key] = build_pack(catalog, size, resize, self.cache, self.board, self.cores)
         return self._packs[key]
 
     def _difficulty(self, name: str, division: Division, classes: list[str]) -> dict[str, float]:
@@ -150,14 +160,22 @@ class Planner:
         return self._grey[key]
 
 
-def _recipe(method: Method, config: Config, backbone: BackboneSpec, images: int) -> Recipe | None:
+def _recipe(
+    method: Method, config: Config, backbone: BackboneSpec, images: int, usual: Settings
+) -> Recipe | None:
+    """The method's recipe with the config's changes. `usual` are its defaults here."""
     if (recipe := method.base_recipe()) is None:
         return None
+    train, usual_epochs = config.train, usual.get("train.epochs", recipe.epochs)
     if not backbone.weights:
-        recipe = replace(recipe, lr=FROM_SCRATCH_LR[config.train.optimiser or recipe.optimiser])
-    if config.train.decay_at is not None:
+        recipe = replace(recipe, lr=FROM_SCRATCH_LR[train.optimiser or recipe.optimiser])
+    if train.decay_at is not None:
         recipe = replace(recipe, decay=0.1, warm_up=None)
-    recipe = replace(recipe, **config.train.model_dump(exclude_none=True))
+    recipe = replace(recipe, **train.model_dump(exclude={"schedule"}, exclude_none=True))
+    if train.schedule:
+        is_cosine = train.schedule == "cosine"
+        recipe = replace(recipe, warm_up=(recipe.warm_up or 0) if is_cosine else None)
+    recipe = replace(recipe, length=recipe.epochs / usual_epochs)
     batch_size = min(recipe.batch_size, images)
     if batch_size < 2 * config.workers:
         raise UserError(

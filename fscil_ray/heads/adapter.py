@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import layer_norm, normalize
 
-from fscil_ray.heads.prototypes import PrototypeHead, in_chunks
+from fscil_ray.heads.prototypes import CHUNK, PrototypeHead, in_chunks
 from fscil_ray.tensors import under
 
 
@@ -62,6 +62,9 @@ class AdapterHead(PrototypeHead):
     inherits: ClassVar = ("adapter.",)
     scores_stay: ClassVar = False
     heavy: ClassVar = True
+
+    def peak_bytes(self, classes: int, images: int, width: int) -> float:
+        return 4 * (2 * classes**2 + 4 * CHUNK * classes * width)
 
     def prototypes_of(self, sums: Tensor, counts: Tensor) -> Tensor:
         return sums / counts[:, None, None]

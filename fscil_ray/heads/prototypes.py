@@ -34,6 +34,10 @@ class PrototypeHead:
     def classes(self) -> int:
         return len(self.state.get("prototypes", ()))
 
+    def peak_bytes(self, classes: int, images: int, width: int) -> float:
+        """The memory of whatever in it grows faster than its prototypes do."""
+        return 0
+
     def starting_from(self, trained: Mapping[str, Tensor]) -> Self:
         kept = {
             k: v.detach().cpu().clone() for k, v in trained.items() if k.startswith(self.inherits)

@@ -56,6 +56,9 @@ class Factored(PrototypeHead):
 
     method: Adbs
 
+    def peak_bytes(self, classes: int, images: int, width: int) -> float:
+        return 4 * 6 * classes**2  # every pair, and its gradients
+
     def learn(self, embeddings: Tensor, labels: Tensor) -> State:
         new, old = super().learn(embeddings, labels), self.state["factors"]
         if not self.classes:

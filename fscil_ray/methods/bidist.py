@@ -23,7 +23,7 @@ from fscil_ray.methods.cosine import (
 )
 from fscil_ray.methods.exemplars import herded
 from fscil_ray.training.objective import Batch, Groups, Objective, Task, Terms
-from fscil_ray.views.crops import random_crop
+from fscil_ray.views.crops import Pictures, random_crop
 
 HIDDEN, REPLAYED, DISTILLED_NEW, TEMPERATURE, SMALL_NETWORKS_FACTOR = 64, 25, 5, 16, 10
 
@@ -134,7 +134,8 @@ class Bilateral(CosineObjective):
         of_base, of_new = lots[: self.base].argsort(), self.base + lots[self.base :].argsort()
         labels = torch.cat([of_base[:REPLAYED], of_new[:REPLAYED]])
         images = torch.cat([self.exemplars[labels], batch.images])
-        crops = random_crop(images, self.method.least_area, partial(batch.shared, len(images)))
+        pictures = Pictures(images, images.shape[-1])
+        crops = random_crop(pictures, self.method.least_area, partial(batch.shared, len(images)))
         return {"plain": crops, "labels": torch.cat([labels, batch.labels])}
 
     def losses(self, views: Terms, batch: Batch) -> Terms:

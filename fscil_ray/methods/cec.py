@@ -21,6 +21,7 @@ class Cec(Episodic):
     stores: ClassVar[str] = "a prototype a class, and an attention layer"
     departures: ClassVar[str] = "`cosine` as its first stage; fewer episodes on a small base set"
     most_classes: ClassVar[int] = 15
+    starts_as_cosine: ClassVar[bool] = True
     most_images: ClassVar[int] = 11
     most_episodes: ClassVar[int] = 50
 

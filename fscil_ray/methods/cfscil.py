@@ -86,6 +86,9 @@ class Refitted(PrototypeHead):
 
     mode: int
 
+    def peak_bytes(self, classes: int, images: int, width: int) -> float:
+        return 4 * 8 * classes**2 if self.mode == 3 else 0  # every pair, and its gradients
+
     def add_classes(self, embeddings: Tensor, labels: Tensor) -> None:
         super().add_classes(embeddings, labels)
         if self.mode == 1:

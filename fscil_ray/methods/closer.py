@@ -18,7 +18,7 @@ from fscil_ray.methods.cosine import (
 from fscil_ray.methods.method import Circumstances
 from fscil_ray.training.objective import Batch, Groups, Objective, Task, Terms
 from fscil_ray.training.recipe import Recipe
-from fscil_ray.views.crops import global_boxes, random_views
+from fscil_ray.views.crops import random_boxes, random_views
 
 VIEWS, ROWS_LR = 3, 0.1
 
@@ -53,9 +53,9 @@ class Gathering(CosineObjective):
         return [(1, [*self.backbone.parameters()]), (self.rows_factor, [self.classifier.weight])]
 
     def views(self, batch: Batch) -> Terms:
-        boxes = [global_boxes(batch.uniform, self.method.least_area) for _ in range(VIEWS)]
-        size = batch.images.shape[-1]
-        return {"crops": random_views(batch.images, torch.cat(boxes, 1), size, batch.uniform)}
+        pictures = batch.pictures
+        boxes = random_boxes(pictures, VIEWS, (self.method.least_area, 1), batch.uniform)
+        return {"crops": random_views(pictures, boxes, pictures.size, batch.uniform)}
 
     def losses(self, views: Terms, batch: Batch) -> Terms:
         features = batch.gather(self.backbone(views["crops"])).flatten(0, 1)

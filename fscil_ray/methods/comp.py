@@ -111,6 +111,9 @@ class Primitives(PrototypeHead):
 
     scale: float
 
+    def peak_bytes(self, classes: int, images: int, width: int) -> float:
+        return 4 * 4 * images * classes  # the base session's check of its rows
+
     def learn(self, embeddings: Tensor, labels: Tensor) -> State:
         state = self.state
         if not self.classes:

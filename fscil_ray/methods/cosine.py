@@ -1,17 +1,19 @@
 """Cross-entropy with a cosine classifier, then prototypes. Most trained methods start here."""
 
-from typing import Annotated, ClassVar
+from typing import Annotated, ClassVar, Literal
 
 from pydantic import Field
 from torch import Tensor, nn
 from torch.nn.functional import cross_entropy, normalize
 
 from fscil_ray.backbones.backbone import Backbone
-from fscil_ray.config.schema import Positive
+from fscil_ray.config.schema import Positive, Whole
 from fscil_ray.methods.method import Method
 from fscil_ray.training.objective import Batch, Objective, Task, Terms
 from fscil_ray.training.recipe import Recipe
-from fscil_ray.views.crops import random_crop
+from fscil_ray.views.autoaugment import AutoAugment
+from fscil_ray.views.crops import padded_crop, random_crop
+from fscil_ray.views.cutout import cutout
 
 EXCLUDED = -1e4  # a logit that vanishes from a sum; minus infinity would give NaN gradients
 
@@ -21,23 +23,42 @@ class Cosine(Method):
     citation: ClassVar[str] = "the baseline of Zhang et al., CVPR 2021"
     departures: ClassVar[str] = "SAVC's rate and schedule"
     recipe: ClassVar[Recipe] = Recipe(120, 128, 0.002, decay_at=(60 / 120, 80 / 120, 100 / 120))
+    starts_as_cosine: ClassVar[bool] = False  # whether its first stage is just `cosine`'s
 
     scale: Positive = 16.0
-    least_area: Annotated[Positive, Field(le=1)] = 0.08  # of the classification view
+    # The classification view, in this order:
+    cropping: Literal["resized", "padded"] = "resized"
+    least_area: Annotated[Positive, Field(le=1)] = 0.08  # of a resized crop
+    auto_augment: Literal["none", "cifar10", "imagenet"] = "none"
+    cutout: Annotated[Whole, Field(ge=0)] = 0  # the side of a black square
+
+    @property
+    def first_stage(self) -> Method | None:
+        if not vars(type(self)).get("starts_as_cosine"):  # a subclass may train in its own way
+            return None
+        return Cosine(**{key: getattr(self, key) for key in Cosine.model_fields})
 
     def objective(self, backbone: Backbone, task: Task) -> Objective:
         return CosineObjective(backbone, self, task.classes)
 
 
 class Cropping(Objective):
-    """Its one view is the usual random crop."""
+    """Its one view is the classification view, as the method's settings describe it."""
 
     def __init__(self, backbone: Backbone, method: Cosine) -> None:
         super().__init__(backbone)
-        self.method = method
+        self.method, policy = method, method.auto_augment
+        self.auto_augment = None if policy == "none" else AutoAugment(policy)
 
     def views(self, batch: Batch) -> Terms:
-        return {"plain": random_crop(batch.images, self.method.least_area, batch.uniform)}
+        method, uniform = self.method, batch.uniform
+        if method.cropping == "padded":
+            view = padded_crop(batch.images, uniform)
+        else:
+            view = random_crop(batch.pictures, method.least_area, uniform)
+        if self.auto_augment:
+            view = self.auto_augment(view, uniform)
+        return {"plain": cutout(view, method.cutout, uniform) if method.cutout else view}
 
 
 class CosineObjective(Cropping):

@@ -67,7 +67,7 @@ class Reserving(Objective):
         self.register_buffer("allowed", allotted | ~allotted.any(1, keepdim=True))
 
     def views(self, batch: Batch) -> Terms:
-        crops = random_crop(batch.images, self.method.least_area, batch.uniform)
+        crops = random_crop(batch.pictures, self.method.least_area, batch.uniform)
         return {"plain": random_colours(crops[:, None], batch.uniform)[:, 0]}
 
     def losses(self, views: Terms, batch: Batch) -> Terms:

@@ -34,6 +34,10 @@ class Mahalanobis(PrototypeHead):
 
     shrinkage: float
 
+    def peak_bytes(self, classes: int, images: int, width: int) -> float:
+        """A matrix for each class, in the base session's head, a draw's, and one being extended."""
+        return 3 * 4 * classes * width**2
+
     def learn(self, embeddings: Tensor, labels: Tensor) -> State:
         if not self.classes:  # a ViT's features can be negative, and then take no root
             self.state["takes_roots"] = embeddings.min() >= 0

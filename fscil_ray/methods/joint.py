@@ -15,6 +15,7 @@ class Joint(Continual):
     stores: ClassVar[str] = "every training image"
     departures: ClassVar[str] = "class-balanced batches, and prototypes"
     replays: ClassVar[bool] = True
+    starts_as_cosine: ClassVar[bool] = True
     head_settings: ClassVar[set[str]] = {"images"}
 
     images: Literal["shots", "all"] = "shots"  # of a new class; only `all` is a true ceiling

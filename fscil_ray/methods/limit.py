@@ -25,6 +25,7 @@ class Limit(Cosine):
     citation: ClassVar[str] = "Zhou et al., TPAMI 2023"
     stores: ClassVar[str] = "a prototype a class, and an attention layer"
     departures: ClassVar[str] = "one fake task a step; no future rows in the attention"
+    starts_as_cosine: ClassVar[bool] = True
 
     fake_classes: Count | None = None
 

@@ -35,6 +35,7 @@ class Metafscil(Continual):
         "our reading, as it has no code; first-order gradients; one update a sequence; "
         "a tenth of its session rate"
     )
+    starts_as_cosine: ClassVar[bool] = True
 
     episodes: Count | None = None  # sequences an epoch
     task_classes: list[Count] | None = None  # of a sequence: a pretended base, then each task's

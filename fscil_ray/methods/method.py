@@ -78,10 +78,7 @@ class Method(Section):
 
     def scaled(self, later: Recipe, first: Recipe) -> Recipe:
         """A later stage's recipe, shortened as `train.epochs` has shortened the first's."""
-        assert self.recipe is not None
-        return replace(
-            later, epochs=max(1, round(later.epochs * first.epochs / self.recipe.epochs))
-        )
+        return replace(later, epochs=max(1, round(later.epochs * first.length)))
 
     def shrunk(self, recipe: Recipe, share: float) -> Settings:
         """The settings that cut a step of this stage to `share` of its memory."""
@@ -107,6 +104,11 @@ class Method(Section):
     def learns_in_sessions(self) -> bool:
         """Whether a session changes the backbone."""
         return False
+
+    @property
+    def first_stage(self) -> "Method | None":
+        """Another method whose base model is just what this one's first stage would give."""
+        return None
 
     @property
     def model_settings(self) -> dict[str, object]:

@@ -36,6 +36,9 @@ class Ridge(PrototypeHead):
 
     width: int
 
+    def peak_bytes(self, classes: int, images: int, width: int) -> float:
+        return 8 * (4 * images * self.width + 2 * images * classes + 3 * self.width**2)
+
     def add_classes(self, embeddings: Tensor, labels: Tensor) -> None:
         super().add_classes(embeddings, labels)
         state = self.state

@@ -16,7 +16,7 @@ from fscil_ray.methods.method import Circumstances
 from fscil_ray.methods.moco import SupervisedMoco
 from fscil_ray.training.objective import Batch, Objective, Task, Terms
 from fscil_ray.views.colour import random_colours
-from fscil_ray.views.crops import global_boxes, local_boxes, random_views
+from fscil_ray.views.crops import local_boxes, random_boxes, random_views
 from fscil_ray.views.transform_sets import (
     NAMED_SETS,
     apply_transforms,
@@ -25,7 +25,7 @@ from fscil_ray.views.transform_sets import (
     virtual_labels,
 )
 
-CONTRASTIVE_LEAST_AREA = 0.2
+CONTRASTIVE_AREAS, LOCAL_AREAS = (0.2, 1), (0.05, 0.14)
 SHORT_TRAINING_STEPS = 2000
 
 Transforms = Annotated[str | list[str], AfterValidator(check_transforms)]
@@ -81,15 +81,16 @@ class SavcObjective(CosineObjective):
 
     def views(self, batch: Batch) -> Terms:
         """Besides the plain one: (images, boxes, 3, size, size)."""
-        views, size = super().views(batch), batch.images.shape[-1]
-        query_box, key_box = (global_boxes(batch.uniform, CONTRASTIVE_LEAST_AREA) for _ in range(2))
-        crop_boxes = local_boxes(batch.uniform, self.method.local_crops, key_box)
+        views, pictures, size = super().views(batch), batch.pictures, batch.pictures.size
+        query_box, key_box = random_boxes(pictures, 2, CONTRASTIVE_AREAS, batch.uniform).chunk(2, 1)
+        count = self.method.local_crops
+        crop_boxes = local_boxes(pictures, count, LOCAL_AREAS, key_box, batch.uniform)
         for name, boxes, side in (
             ("key", key_box, size),
             ("query", query_box, size),
             ("local", crop_boxes, self.method.crop_size or size),
         ):
-            crops = random_views(batch.images, boxes, side, batch.uniform)
+            crops = random_views(pictures, boxes, side, batch.uniform)
             views[name] = random_colours(crops, batch.uniform)
         return views
 

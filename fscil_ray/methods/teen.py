@@ -20,6 +20,7 @@ class Teen(Cosine):
     departures: ClassVar[str] = "its CUB-200 settings on all data"
     recipe: ClassVar[Recipe] = Recipe(400, 128, 0.004, tuple(n / 8 for n in range(1, 7)), 0.25)
     head_settings: ClassVar[set[str]] = {"shift"}
+    starts_as_cosine: ClassVar[bool] = True
 
     scale: Positive = 32.0
     shift: Share = 0.5

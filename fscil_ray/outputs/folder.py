@@ -19,6 +19,8 @@ from fscil_ray.version import VERSION
 
 FORMAT_VERSIONS = {"run": 1, "model": 2, "sweep": 2}
 MANIFEST, LOG = "manifest.json", "ray.log"
+# Release 0.2 stored these for settings that a user had left open.
+ONCE_FILLED_IN = {"train.momentum": 0.9, "train.weight_decay": 5e-4}
 PACKAGES = ("torch", "timm", "ray", "optuna", "pyarrow", "pillow")
 
 
@@ -59,7 +61,7 @@ class OutFolder:
             check_usable(self.path)
             return None
         manifest = read_manifest(self.path, self.kind)
-        before, now = manifest["identity"], self.identity
+        before, now = ONCE_FILLED_IN | manifest["identity"], ONCE_FILLED_IN | self.identity
         changes = [
             "the images or their labels have changed"
             if key == "data_fingerprint"

@@ -10,7 +10,12 @@ from fscil_ray.outputs.run_folder import Run
 from fscil_ray.outputs.sweep_folder import Sweep
 from fscil_ray.reporting.comparison import Comparison, Entry
 
-RESIZING = {"pad": "padded to squares", "stretch": "stretched to squares", "crop": "centre-cropped"}
+RESIZING = {
+    "pad": "padded to squares",
+    "stretch": "stretched to squares",
+    "crop": "centre-cropped",
+    "trim": "stretched to squares and centre-cropped",
+}
 OPTIMISERS = {"sgd": "SGD", "adamw": "AdamW"}
 SHARED = "All methods shared the split, and the base images and shots of each seed and draw."
 LIBRARIES = {"torch": "PyTorch", "timm": "timm", "ray": "Ray", "optuna": "Optuna"}

@@ -4,7 +4,7 @@ from fscil_ray.experiment.capacity import Capacity, describe_nodes
 from fscil_ray.experiment.placement import Lacking
 from fscil_ray.outputs.forecast import Forecast, PlannedTrial
 from fscil_ray.outputs.trial import Trial
-from fscil_ray.search.sampler import STARTUP_TRIALS, Sampler
+from fscil_ray.search.sampler import Sampler
 from fscil_ray.search.trials import TrialPlanner
 
 
@@ -16,7 +16,7 @@ def forecast(
     numbers = [number for number in range(total) if number not in taken]
     # TPE's later proposals depend on the results, unless it is to try every point anyway.
     exhaustive = space.file.sampler == "grid" or total >= dimensions.size
-    listed = numbers if exhaustive else numbers[: max(0, STARTUP_TRIALS - sampler.finished)]
+    listed = numbers if exhaustive else numbers[: max(0, sampler.opening - sampler.finished)]
     trials = [trial for trial in earlier if trial.status == "failed"]
     for number in listed:
         if (values := sampler.propose(number)) is not None:

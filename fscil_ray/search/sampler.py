@@ -17,10 +17,9 @@ from optuna.trial import TrialState, create_trial
 
 from fscil_ray.outputs.trial import Trial
 from fscil_ray.search.dimensions import Dimension, Range, Values
-from fscil_ray.search.opening import LEAST_TRIALS, most_informative, opening_length
+from fscil_ray.search.opening import most_informative, opening_length
 from fscil_ray.search.space import SearchSpace
 
-STARTUP_TRIALS = LEAST_TRIALS
 CANDIDATES = 100  # for each trial of the opening
 MOST_DESIGNED = 48  # where more start before the opening has finished, the rest are random
 INFORMED_TRIES = 3  # TPE's proposals that may be repeats, before a uniform one is taken

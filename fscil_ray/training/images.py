@@ -4,7 +4,6 @@ from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
-from typing import Protocol
 
 import numpy as np
 import torch
@@ -20,20 +19,22 @@ BATCHES_AHEAD = 3
 Read = Callable[[Sequence[str]], np.ndarray]
 
 
-class TrainingSet(Protocol):
-    @property
-    def labels(self) -> Tensor: ...
+@dataclass(frozen=True)
+class Uncropped:
+    """The whole of pictures whose squares show only their middle, for random crops."""
 
-    def pixels(self, chosen: Tensor) -> Iterator[Tensor]:
-        """(steps, images) of indices -> each step's (images, H, W, 3) uint8, on the device."""
+    images: "TrainingSet"
+    aspects: Tensor
 
 
 @dataclass(frozen=True)
 class Resident:
     images: Tensor
     labels: Tensor
+    uncropped: Uncropped | None = None
 
     def pixels(self, chosen: Tensor) -> Iterator[Tensor]:
+        """(steps, images) of indices -> each step's (images, H, W, 3) uint8, on the device."""
         return (self.images[rows] for rows in chosen)
 
 
@@ -42,6 +43,7 @@ class Streamed:
     read: Read
     digests: list[str]
     labels: Tensor
+    uncropped: Uncropped | None = None
 
     def pixels(self, chosen: Tensor) -> Iterator[Tensor]:
         device, ahead = self.labels.device, deque[Future[Tensor]]()
@@ -56,6 +58,9 @@ class Streamed:
                 if len(ahead) > BATCHES_AHEAD:
                     yield ahead.popleft().result().to(device, non_blocking=True)
             yield from (batch.result().to(device, non_blocking=True) for batch in ahead)
+
+
+TrainingSet = Resident | Streamed
 
 
 def training_set(

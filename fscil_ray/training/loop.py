@@ -21,6 +21,7 @@ from fscil_ray.training.replay import ReplayedStep
 from fscil_ray.training.step import Step
 from fscil_ray.training.stopwatch import Stopwatch
 from fscil_ray.training.worker import Worker, derive_seed
+from fscil_ray.views.crops import Pictures
 
 
 def train(
@@ -128,8 +129,15 @@ def batches(
     def own_rows(chosen: Tensor) -> Iterator[Batch]:
         size = chosen.shape[1]
         chosen = chosen[:, (rows := worker.rows_of(size))]
-        for pixels, labels in zip(images.pixels(chosen), images.labels[chosen], strict=True):
-            yield Batch(to_unit_range(pixels), labels, rows, size, generator)
+        steps = zip(images.pixels(chosen), images.labels[chosen], strict=True)
+        plain = (Batch(to_unit_range(p), labels, rows, size, generator) for p, labels in steps)
+        if not (whole := images.uncropped):
+            yield from plain
+            return
+        wholes = zip(plain, whole.images.pixels(chosen), whole.aspects[chosen], strict=True)
+        for batch, pixels, aspects in wholes:
+            pictures = Pictures(to_unit_range(pixels), batch.images.shape[-1], aspects)
+            yield replace(batch, uncropped=pictures)
 
     chosen = recipe.draw(images.labels, generator)
     if recipe.companion is None:

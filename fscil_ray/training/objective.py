@@ -11,6 +11,7 @@ from torch.distributed.nn.functional import all_reduce
 from fscil_ray.backbones.backbone import Backbone
 from fscil_ray.temporary import attributes
 from fscil_ray.training.recipe import Recipe
+from fscil_ray.views.crops import Pictures
 
 Terms = dict[str, Tensor]
 Groups = list[tuple[float, list[Tensor]]]  # weights, with a factor on their learning rate
@@ -40,6 +41,19 @@ class Batch:
     global_size: int
     generator: torch.Generator
     companion: "Batch | None" = None  # the episode that a recipe draws beside each batch
+    uncropped: Pictures | None = None  # where `images` show only the middle of each picture
+
+    @property
+    def pictures(self) -> Pictures:
+        """What random crops are cut from."""
+        return self.uncropped or Pictures(self.images, self.images.shape[-1])
+
+    def tensors(self) -> list[Tensor]:
+        """All that changes from one step to the next."""
+        found = [self.images, self.labels]
+        if self.uncropped and self.uncropped.aspects is not None:
+            found += [self.uncropped.pixels, self.uncropped.aspects]
+        return found + (self.companion.tensors() if self.companion else [])
 
     def uniform(self, *shape: int) -> Tensor:
         """Drawn for the global batch, so an image's draw is the same on any number of workers."""

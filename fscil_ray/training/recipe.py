@@ -1,8 +1,8 @@
 """How a stage trains: its optimiser, its schedule, and which images make each step."""
 
 import math
-from dataclasses import dataclass, replace
-from typing import Literal, Self
+from dataclasses import asdict, dataclass, replace
+from typing import Any, Literal, Self
 
 import torch
 from torch import Tensor
@@ -53,9 +53,14 @@ class Recipe:
     order: Literal["shuffled", "balanced"] | Episodes = "shuffled"
     steps: int | None = None  # an epoch; by default, enough to see each image about once
     companion: Episodes | None = None  # drawn beside each batch
+    length: float = 1  # its epochs as a share of the usual, by which later stages are scaled
 
     def in_episodes(self, episodes: Episodes, steps: int) -> Self:
         return replace(self, batch_size=episodes.size, order=episodes, steps=steps)
+
+    def as_facts(self) -> dict[str, Any]:
+        """Its settings, for a manifest. `length` follows from them."""
+        return {key: value for key, value in asdict(self).items() if key != "length"}
 
     def lr_at(self, epoch: int) -> float:
         if self.warm_up is None:

@@ -5,7 +5,7 @@ import random
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import replace
+from copy import deepcopy
 from itertools import chain
 
 import numpy as np
@@ -33,7 +33,8 @@ class ReplayedStep:
 
     def __call__(self, batch: Batch) -> Terms:
         if self.graph:
-            _copy_into(self.inputs, batch)
+            for recorded, new in zip(self.inputs.tensors(), batch.tensors(), strict=True):
+                recorded.copy_(new)
             self.graph.replay()
             return self.terms
         if self.given_up:
@@ -79,7 +80,9 @@ class ReplayedStep:
 
         rewind()
         step.optimiser.zero_grad()
-        self.inputs: Batch = _copy_of(batch)
+        self.inputs: Batch = deepcopy(
+            batch, {id(batch.generator): batch.generator}
+        )  # but for its generator
         graph = torch.cuda.CUDAGraph()
         graph.register_generator_state(batch.generator)
         with (
@@ -127,20 +130,6 @@ class ReplayedStep:
             scaler.load_state_dict(loss_scale)
 
         return rewind
-
-
-def _copy_of(batch: Batch) -> Batch:
-    companion = batch.companion and _copy_of(batch.companion)
-    return replace(
-        batch, images=batch.images.clone(), labels=batch.labels.clone(), companion=companion
-    )
-
-
-def _copy_into(inputs: Batch, batch: Batch) -> None:
-    inputs.images.copy_(batch.images)
-    inputs.labels.copy_(batch.labels)
-    if inputs.companion and batch.companion:
-        _copy_into(inputs.companion, batch.companion)
 
 
 def _attributes(model: nn.Module) -> list[object]:

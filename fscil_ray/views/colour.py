@@ -31,12 +31,12 @@ def adjust_colours(
         return factor[..., None, None, None]
 
     views = (views * per_pixel(brightness)).clamp(0, 1)
-    views = _luma(views).mean((-2, -1), keepdim=True).lerp(views, per_pixel(contrast)).clamp(0, 1)
+    views = luma(views).mean((-2, -1), keepdim=True).lerp(views, per_pixel(contrast)).clamp(0, 1)
     views = _turn_hue(views, per_pixel(hue) * (2 * math.pi))
-    return _luma(views).lerp(views, per_pixel(saturation)).clamp(0, 1)
+    return luma(views).lerp(views, per_pixel(saturation)).clamp(0, 1)
 
 
-def _luma(views: Tensor) -> Tensor:
+def luma(views: Tensor) -> Tensor:
     red, green, blue = views.split(1, dim=-3)
     return 0.299 * red + 0.587 * green + 0.114 * blue
 

@@ -1,18 +1,22 @@
 """Random crops, each image with its own box.
 
-A box is (left, top, width, height) as shares of the image's side, in the last dimension.
+A box is (left, top, width, height) as shares of the picture's sides, in the last dimension.
 """
 
+from dataclasses import dataclass
 from typing import Protocol
 
 import torch
 from torch import Tensor
+from torch.nn.functional import pad
 
 from fscil_ray.compiling import compilable
 
-LOCAL_SIDES = (0.22, 0.37)  # which is 5 to 14% of the area
+WIDEST = 4 / 3  # of a box's aspects; the tallest is its inverse
 LOCAL_OVERLAP = 0.1
-LOCAL_TRIES = 10
+TRIES = 10
+
+Areas = tuple[float, float]  # the least and the greatest share of the picture
 
 
 class Uniform(Protocol):
@@ -20,40 +24,69 @@ class Uniform(Protocol):
         """Draws from [0, 1) for each image of the batch: (images, *shape)."""
 
 
-def global_boxes(uniform: Uniform, least_area: float) -> Tensor:
-    """(images, 1, 4): from `least_area` to all of the image, with an aspect of 3:4 to 4:3."""
-    area = least_area + (1 - least_area) * uniform(1)
-    aspect = (4 / 3) ** (2 * uniform(1) - 1)
-    sides = torch.stack([area * aspect, area / aspect], -1).sqrt().clamp(max=1)
-    return _placed(sides, uniform(1, 2))
+@dataclass(frozen=True)
+class Pictures:
+    """What crops are cut from: whole pictures, each stretched to a square."""
+
+    pixels: Tensor  # (images, 3, side, side)
+    size: int  # the side of the network's input, which may be less
+    aspects: Tensor | None = None  # each one's true width over its height; None for squares
 
 
-def local_boxes(uniform: Uniform, count: int, anchors: Tensor) -> Tensor:
-    """(images, count, 4): small boxes with a tenth of their area in the image's anchor box."""
-    shortest, longest = LOCAL_SIDES
-    sides = shortest + (longest - shortest) * uniform(count, LOCAL_TRIES + 1, 2)
-    candidates = _placed(sides, uniform(count, LOCAL_TRIES + 1, 2))
-    corners, (anchor_corners, anchor_sides) = candidates[..., :2], anchors[:, None].chunk(2, -1)
+def random_boxes(
+    pictures: Pictures, count: int, areas: Areas, uniform: Uniform, widest: float = WIDEST
+) -> Tensor:
+    """(images, count, 4), distributed as those of torchvision's RandomResizedCrop."""
+    aspects = 1 if pictures.aspects is None else pictures.aspects[:, None, None]
+    area = areas[0] + (areas[1] - areas[0]) * uniform(count, TRIES)
+    shape = widest ** (2 * uniform(count, TRIES) - 1) / aspects
+    tried = torch.stack([area * shape, area / shape], -1).sqrt()
+    # If none fits in the picture, the largest box of an allowed aspect takes its place.
+    nearest = (torch.ones_like(area[..., :1]) * aspects).clamp(1 / widest, widest) / aspects
+    largest = torch.stack([nearest, 1 / nearest], -1).clamp(max=1)
+    sides = _first_hit(torch.cat([tried, largest], 2), (tried <= 1).all(-1))
+    return torch.cat([uniform(count, 2) * (1 - sides), sides], -1)
+
+
+def local_boxes(
+    pictures: Pictures, count: int, areas: Areas, anchors: Tensor, uniform: Uniform
+) -> Tensor:
+    """(images, count, 4): boxes with a tenth of their area in the image's one anchor box."""
+    candidates = random_boxes(pictures, count * (TRIES + 1), areas, uniform)
+    candidates = candidates.unflatten(1, (count, TRIES + 1))
+    corners, sides = candidates[:, :, :TRIES].chunk(2, -1)
+    anchor_corners, anchor_sides = anchors[:, None].chunk(2, -1)
     shared = torch.minimum(corners + sides, anchor_corners + anchor_sides)
     shared = (shared - torch.maximum(corners, anchor_corners)).clamp(min=0)
-    overlaps = shared.prod(-1) >= LOCAL_OVERLAP * sides.prod(-1)
-    # The count of leading misses is the first hit, or else the last, unconstrained candidate.
-    first_hit = (~overlaps[..., :LOCAL_TRIES]).long().cumprod(-1).sum(-1)
-    return candidates.take_along_dim(first_hit[..., None, None], dim=2).squeeze(2)
+    return _first_hit(candidates, shared.prod(-1) >= LOCAL_OVERLAP * sides.prod(-1))
 
 
-def _placed(sides: Tensor, positions: Tensor) -> Tensor:
-    return torch.cat([positions * (1 - sides), sides], -1)
+def _first_hit(candidates: Tensor, hits: Tensor) -> Tensor:
+    """Of (images, count, tries + 1, n), the first that is a hit, or else the last."""
+    leading_misses = (~hits).long().cumprod(-1).sum(-1)
+    return candidates.take_along_dim(leading_misses[..., None, None], dim=2).squeeze(2)
 
 
-def random_crop(images: Tensor, least_area: float, uniform: Uniform) -> Tensor:
-    """The usual classification view, in the images' own shape."""
-    return random_views(images, global_boxes(uniform, least_area), images.shape[-1], uniform)[:, 0]
+def random_crop(pictures: Pictures, least_area: float, uniform: Uniform) -> Tensor:
+    """The usual classification view: (images, 3, size, size)."""
+    boxes = random_boxes(pictures, 1, (least_area, 1), uniform)
+    return random_views(pictures, boxes, pictures.size, uniform)[:, 0]
 
 
-def random_views(images: Tensor, boxes: Tensor, size: int, uniform: Uniform) -> Tensor:
+def random_views(pictures: Pictures, boxes: Tensor, size: int, uniform: Uniform) -> Tensor:
     """The boxes resized to `size`, half of them mirrored: (images, boxes, 3, size, size)."""
-    return resized_crops(images, boxes, size, mirrored=uniform(boxes.shape[1]) < 0.5)
+    return resized_crops(pictures.pixels, boxes, size, mirrored=uniform(boxes.shape[1]) < 0.5)
+
+
+def padded_crop(images: Tensor, uniform: Uniform) -> Tensor:
+    """CIFAR's view: shifted over black by up to an eighth of the side; half are mirrored."""
+    side = images.shape[-1]
+    margin, positions = side // 8, torch.arange(side, device=images.device)
+    rows, columns = ((uniform(1) * (2 * margin + 1)).long() + positions for _ in range(2))
+    columns = torch.where(uniform(1) < 0.5, columns.flip(1), columns)
+    which = torch.arange(len(images), device=images.device)[:, None, None]
+    padded = pad(images.permute(0, 2, 3, 1), (0, 0, margin, margin, margin, margin))
+    return padded[which, rows[:, :, None], columns[:, None, :]].permute(0, 3, 1, 2)
 
 
 @compilable

@@ -14,7 +14,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from fscil_ray.compiling import compilable
-from fscil_ray.views.colour import _luma
+from fscil_ray.views.colour import luma
 
 Interpolation = Literal["nearest", "bilinear"]
 Chosen = dict[str, Tensor]  # by operation, whether each image gets it: (images,)
@@ -38,7 +38,7 @@ def apply_operations(
     if any(name in chosen for name in WARPS):
         pixels = _warp(pixels, chosen, magnitudes, fill, interpolation)
     if "Color" in chosen:
-        pixels = _enhance(pixels, _luma(pixels).round(), magnitudes * chosen["Color"])
+        pixels = _enhance(pixels, luma(pixels).round(), magnitudes * chosen["Color"])
     if "Sharpness" in chosen:
         pixels = _enhance(pixels, _blurred(pixels), magnitudes * chosen["Sharpness"])
     if any(name in chosen for name in LOOKUPS):
@@ -105,7 +105,7 @@ def _table(
         case "Brightness":
             return _enhance(levels[None, None], torch.zeros_like(levels), magnitudes)
         case "Contrast":
-            mean_grey = _luma(pixels.mean((2, 3), keepdim=True)).round()
+            mean_grey = luma(pixels.mean((2, 3), keepdim=True)).round()
             return _enhance(levels[None, None], mean_grey.flatten(2), magnitudes)
         case "Posterize":
             spacing = torch.exp2(8 - magnitudes).round()[:, None, None]

@@ -44,7 +44,7 @@ def announce_methods(config: Config, jobs: list[Job]) -> None:
         log.info(f"{job.title} on {job.backbone.name}: {'; '.join(filter(None, details))}.")
     unused = unused_keys(config.method)
     if not any(job.recipe for job in jobs):
-        unused += [f"train.{key}" for key in config.train.model_dump(exclude_defaults=True)]
+        unused += [f"train.{key}" for key in config.train.model_dump(exclude_none=True)]
     if unused:
         log.info(f"No chosen method uses {', '.join(unused)}.")
 

@@ -22,7 +22,6 @@ SPACE = {
         "method.least_area": 0.5,
         "pretrained": False,
         "device": "cpu",
-        "precision": "fp32",  # on some CPUs, bf16 gives wrong gradients for maps of one pixel
         "image_size": 24,
         "protocol": {"base_samples": 16, "ways": 2, "shots": 3},
         "train": {"epochs": 4, "batch_size": 16, "lr": 0.02},

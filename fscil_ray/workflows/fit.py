@@ -3,7 +3,7 @@
 import logging
 from collections import defaultdict
 from collections.abc import Mapping
-from dataclasses import asdict, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -147,7 +147,7 @@ def _everything(catalog: Catalog, config: Config) -> tuple[Protocol, Division]:
 
 
 def _identity(job: Job) -> str:
-    images, recipe = job.base_images, job.recipe and asdict(job.recipe)
+    images, recipe = job.base_images, job.recipe and job.recipe.as_facts()
     method = job.method.name, job.method.model_dump(), recipe
     data = job.split.protocol.classes, images.digests, images.labels
     return key_of(method, job.backbone.identity, job.pack.resize, data)

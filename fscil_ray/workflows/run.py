@@ -2,7 +2,6 @@
 
 import logging
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict
 from typing import Any
 
 from fscil_ray.classifier.building import save_runs_model
@@ -113,7 +112,7 @@ def method_facts(job: Job) -> dict[str, Any]:
         "precision": job.number_format,
         "trains_in_sessions": job.method.learns_in_sessions,
         "settings": job.method.model_dump(),
-        "train": job.recipe and asdict(job.recipe),
+        "train": job.recipe and job.recipe.as_facts(),
     }
 
 

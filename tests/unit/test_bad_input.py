@@ -37,7 +37,7 @@ def refusal(monkeypatch, capsys, tmp_path):
     [
         ("--set train.epoch=3", "Did you mean 'train.epochs'"),
         ("--set tau=0.1", "Did you mean 'method.tau'"),
-        ("--set method.crop=8", "Did you mean 'method.crop_size'"),
+        ("--set method.cropsize=8", "Did you mean 'method.crop_size'"),
         ("--set train.epochs=0", "train.epochs=0: Input should be greater than or equal to 1"),
         ("--set train.epochs=true", "expected a number"),
         ("--set train.lr=.nan", "finite"),

@@ -63,7 +63,8 @@ def test_an_interrupted_base_training_reads_base_images_alone_and_resumes(
 ):
     job, read, real_open, save = trained(name), set(), Pack.open, Checkpoint.save
     expected = {key: weight.clone() for key, weight in weights_of(job).items()}
-    job.cache.remove(job.model_name)
+    for cached in filter(None, (job, job.first_stage)):
+        job.cache.remove(cached.model_name)
     monkeypatch.setattr(Pack, "open", lambda *a: lambda d: read.update(d) or real_open(*a)(d))
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
         patch.setattr(Checkpoint, "is_due", lambda *_: True)

@@ -11,7 +11,7 @@ from fscil_ray.methods.fgde import Fgde
 from fscil_ray.methods.moco import EMPTY, SupervisedMoco
 from fscil_ray.methods.registry import METHODS
 from fscil_ray.methods.savc import Savc
-from fscil_ray.training.loop import step
+from fscil_ray.training.step import Step
 from fscil_ray.training.worker import Worker
 from tests.helpers import CPU, batch_of, circumstances, random_images, task_of
 
@@ -92,7 +92,9 @@ def two_steps(method):
     objective = objective_of(method)
     optimiser = torch.optim.SGD(objective.parameters(), lr=0.1)
     for seed in range(2):  # the second has negatives in its queue
-        terms = step(objective, optimiser, batch_of(random_images(4, 16), seed=seed), Worker(CPU))
+        terms = Step(objective, optimiser, Worker(CPU), scaled=False)(
+            batch_of(random_images(4, 16), seed=seed)
+        )
     return terms, objective.backbone.state_dict()
 
 

@@ -38,7 +38,7 @@ def test_workers_are_fitted_to_the_nodes(images, workers, cpus, gpus, expected):
         ({}, 16, 12e9, 50, 0.5),
         ({}, 16, 6e9, 50, 1),
         ({"share_gpus": False}, 16, 80e9, 50, 1),
-        ({"image_size": 512, "train.batch_size": 24}, 16, 80e9, 50, 1),
+        ({"image_size": 512, "train.batch_size": 12}, 16, 80e9, 50, 1),
     ],
 )
 def test_two_gpus_are_shared_as_memory_cores_and_demand_allow(

@@ -106,7 +106,7 @@ def test_a_trial_that_outgrows_its_share_of_a_gpu_gets_the_whole_card(scheduled)
     schedule.finish(tasks[0], [Failure.of(torch.OutOfMemoryError("CUDA out of memory"))])
     for task in tasks[1:]:
         assert started(schedule) == []
-        schedule.finish(task, [Failure("diverged")])
+        schedule.finish(task, [Failure("weak", "pruned")])
     [again] = started(schedule)
     assert (names([again]), again.placement.gpus) == ([(0, 0)], 1)
 

@@ -43,7 +43,7 @@ def weights(session):
 
 def test_finetune_learns_its_shots_and_forgets_the_base_classes(images):
     method, session = first_session(
-        images, "finetune", session_epochs=40, session_lr=0.01, least_area=0.9
+        images, "finetune", session_epochs=60, session_lr=0.003, least_area=0.9
     )
     before = weights(session)
     method.learn(session)

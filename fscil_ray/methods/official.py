@@ -1,0 +1,64 @@
+"""Each method's recipes for the standard sets, which stand in a YAML file beside its code."""
+
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from fscil_ray.config.schema import Section, validate
+from fscil_ray.config.sources import Settings, flatten, read_yaml
+from fscil_ray.methods.method import Method
+
+FOLDER = Path(__file__).parent
+SHARED = "standard_sets"  # the file with what the methods have in common on each set
+
+
+class Published(Section):
+    """Test accuracies in percent, after the first and the last session."""
+
+    first: float
+    last: float
+    source: str
+
+
+class OfficialRecipe(Section):
+    source: str | None = None  # None where the authors give no recipe for the set
+    settings: dict[str, Any] = {}  # noqa: RUF012
+    published: Published | None = None
+
+
+@cache
+def recipes_in(name: str) -> dict[str, OfficialRecipe]:
+    """By the protocol's name."""
+    file = FOLDER / f"{name}.yaml"
+    entries = read_yaml(file) if file.exists() else {}
+    return {protocol: validate(OfficialRecipe, entry) for protocol, entry in entries.items()}
+
+
+def official_recipe(method: Method, protocol: str | None) -> OfficialRecipe | None:
+    """A built-in method's own entry for this protocol."""
+    return recipes_in(method.name).get(protocol or "") if _is_built_in(type(method)) else None
+
+
+def official_settings(method: Method, protocol: str | None) -> Settings:
+    """What a standard protocol sets for a method that trains.
+
+    A user's method gets what the built-in one that it extends gets, but for all that it redefines.
+    """
+    if not method.recipe or not (shared := recipes_in(SHARED).get(protocol or "")):
+        return {}
+    lineage = [parent for parent in type(method).__mro__ if issubclass(parent, Method)]
+    built_in = next(parent for parent in lineage if _is_built_in(parent))
+    own = recipes_in(getattr(built_in, "name", "")).get(protocol or "", OfficialRecipe())
+    settings = flatten(shared.settings) | flatten(own.settings)
+
+    users_classes = lineage[: lineage.index(built_in)]
+    redefined = {f"method.{key}" for users in users_classes for key in users.__annotations__}
+    if any("recipe" in vars(users) for users in users_classes):
+        redefined |= {key for key in settings if key.startswith("train.")}
+    fields = {f"method.{key}" for key in type(method).model_fields}
+    lacking = {key for key in settings if key.startswith("method.")} - fields
+    return {key: value for key, value in settings.items() if key not in redefined | lacking}
+
+
+def _is_built_in(method: type) -> bool:
+    return method.__module__.startswith(f"{__package__}.")

@@ -1,0 +1,119 @@
+"""How a standard protocol's recipes reach a job, and what a user's settings change in them."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+from PIL import Image
+
+from fscil_ray.cache.folder import Cache
+from fscil_ray.config.sources import build_config
+from fscil_ray.data.catalog import read_catalog
+from fscil_ray.data.images import read_square
+from fscil_ray.experiment.base_model import initial_backbone
+from fscil_ray.experiment.planner import Planner
+from fscil_ray.experiment.training_images import training_images
+from fscil_ray.extending import Cosine, Recipe, register
+from fscil_ray.methods.registry import METHODS
+from fscil_ray.training.loop import batches
+from fscil_ray.training.worker import Worker
+from tests.cards import trained
+from tests.helpers import BRIEF, CPU, plan, task_of
+
+FEW = {"protocol.classes": 8, "protocol.base_classes": 6, "protocol.base_samples": 4}
+FEW |= {"protocol.shots": 1, "pretrained": False}
+
+
+def job_under(protocol, data, method="cosine", settings=None):
+    given = FEW | {"protocol.name": protocol, "method.name": method} | (settings or {})
+    config, planner = build_config(given), Planner(read_catalog(data), Cache.open())
+    return planner.jobs(config, *planner.protocol(config.protocol))[0]
+
+
+def rates(job, *epochs):
+    return pytest.approx([job.recipe.lr_at(epoch) for epoch in epochs])
+
+
+def test_cifar_100_gives_cosine_the_recipe_of_its_readme(noise):
+    job = job_under("cifar100", noise)
+    assert (job.backbone.name, job.pack.size, job.method.cropping) == ("resnet20", 32, "padded")
+    assert job.backbone.mean == (0.507, 0.487, 0.441) and job.recipe.epochs == 100
+    assert rates(job, 0, 59, 60, 69, 70, 99) == [0.1, 0.1, 0.01, 0.01, 0.001, 0.001]
+    assert job.model_key != job_under("cifar100", noise, settings={"mean": [0, 0, 0]}).model_key
+
+
+def test_each_part_of_a_schedule_is_a_setting(noise):
+    def under(**train):
+        return job_under("cifar100", noise, settings={f"train.{k}": v for k, v in train.items()})
+
+    assert rates(under(schedule="cosine"), 0, 50) == [0.1, 0.05]
+    assert rates(under(warm_up=0.1), 0, 9, 55) == [0.01, 0.1, 0.05]
+    assert rates(under(decay=0.5, epochs=10), 5, 6, 7) == [0.1, 0.05, 0.025]
+    assert rates(under(decay_at=[0.5]), 49, 50, 99) == [0.1, 0.01, 0.01]
+    assert under(epochs=10).recipe.length == 0.1
+
+
+def test_a_users_method_gets_its_parents_recipe_but_for_what_it_defines(noise):
+    @register
+    class Variant(Cosine):
+        name = "variant"
+
+    @register
+    class Own(Cosine):
+        name = "own"
+        recipe = Recipe(7, 8, 0.1, momentum=0, weight_decay=0)
+        cropping: str = "resized"
+
+    try:
+        variant, own = (job_under("cifar100", noise, name) for name in ("variant", "own"))
+    finally:
+        del METHODS["variant"], METHODS["own"]
+    assert variant.recipe == job_under("cifar100", noise).recipe
+    assert (own.recipe, own.method.cropping) == (Own.recipe, "resized")
+
+
+def test_a_resnet_18_from_scratch_starts_with_its_residuals_open(images):
+    [job] = plan(images, {"backbone": "resnet18", "image_size": 32})
+    assert initial_backbone(job, CPU).network.layer1[0].bn2.weight.eq(1).all()
+
+
+@pytest.mark.parametrize("protocol", ["cub200", "miniimagenet"])
+def test_training_crops_the_whole_picture_and_testing_sees_its_middle(protocol, tmp_path):
+    chance = np.random.default_rng(0)
+    for label in range(8):
+        (tmp_path / f"data/{label}").mkdir(parents=True)
+        for number in range(6):  # a red strip at the left end of a wide blue picture
+            pixels = np.zeros((50, 100, 3), np.uint8)
+            pixels[..., 2], pixels[:, :3, 0] = chance.integers(100, 255, (50, 100)), 255
+            Image.fromarray(pixels).save(tmp_path / f"data/{label}/{number}.png")
+    job = job_under(protocol, tmp_path / "data", settings={"image_size": 32})
+    base = job.base_images
+    images = training_images(job, base.digests, torch.tensor(base.labels))
+    recipe = replace(job.recipe, steps=2)
+    epochs = (
+        batches(images, recipe, torch.Generator().manual_seed(n), Worker(CPU)) for n in range(9)
+    )
+    objective = job.method.objective(initial_backbone(job, CPU), task_of(6, 24, 24))
+    seen = [(batch, objective.views(batch)["plain"]) for epoch in epochs for batch in epoch]
+    assert all(view.shape[1:] == (3, 32, 32) for _, view in seen)
+    assert all(batch.uncropped.aspects.eq(2).all() for batch, _ in seen)
+    assert max(batch.images[:, 0].max() for batch, _ in seen) < 0.3
+    assert max(view[:, 0].max() for _, view in seen) > 0.7
+
+
+def test_trimming_is_squashing_to_92_pixels_and_taking_the_central_84(tmp_path):
+    ramp = np.linspace(0, 255, 300)[None, :, None] * np.linspace(0.3, 1, 200)[:, None, None]
+    (picture := Image.fromarray(np.tile(ramp, 3).astype(np.uint8))).save(tmp_path / "a.png")
+    expected = np.asarray(picture.resize((92, 92), Image.BILINEAR))[4:88, 4:88]
+    np.testing.assert_allclose(read_square(tmp_path / "a.png", 84, "trim"), expected, atol=1)
+
+
+def test_a_second_stage_goes_on_from_cosines_cached_model_to_the_same_weights(images):
+    cosine, cec = plan(images, BRIEF | {"method.name": ["cosine", "cec"]})
+    *expected, messages = trained(cec)
+    assert messages == []
+    trained(cosine)
+    *found, [message] = trained(cec)
+    assert "starts from the base model of cosine" in message
+    torch.testing.assert_close(found, expected, rtol=0, atol=0)
