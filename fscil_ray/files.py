@@ -4,12 +4,26 @@ import json
 import shutil
 import tempfile
 import uuid
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 from fscil_ray.locations import Location, RemotePath
+
+DRAFTS = ".fscil-*.draft"  # a name that no one else's file has
+
+_guards: dict[Path, Callable[[], None]] = {}
+
+
+@contextmanager
+def guarded(folder: Path, check: Callable[[], None]) -> Iterator[None]:
+    """Within the block, `check` is called before each write below the folder, and may refuse it."""
+    _guards[folder] = check
+    try:
+        yield
+    finally:
+        del _guards[folder]
 
 
 @contextmanager
@@ -20,14 +34,19 @@ def atomic(path: Location) -> Iterator[Path]:
             yield Path(folder, "draft")
             path.upload(Path(folder, "draft"))
         return
+    checks = [check for folder, check in _guards.copy().items() if path.is_relative_to(folder)]
+    for check in checks:
+        check()
     path.parent.mkdir(parents=True, exist_ok=True)
-    draft = path.with_name(f".{uuid.uuid4().hex}.draft")
+    draft = path.with_name(DRAFTS.replace("*", uuid.uuid4().hex))
     try:
         yield draft
         if draft.is_dir():
             shutil.rmtree(path, ignore_errors=True)
         draft.replace(path)
     except OSError as error:
+        for check in checks:  # which may know the cause
+            check()
         if error.errno and not error.filename:  # a failed write() does not say where
             raise OSError(error.errno, error.strerror, str(path)) from error
         raise

@@ -29,6 +29,10 @@ class RemotePath:
     def name(self) -> str:
         return self.path.name
 
+    def with_name(self, name: str) -> "RemotePath":
+        uri = self.uri._replace(path=self.uri.path.rstrip("/").rpartition("/")[0])
+        return replace(self, path=self.path.parent, uri=uri) / name
+
     def exists(self) -> bool:
         return self.filesystem.get_file_info(str(self.path)).type.name != "NotFound"
 

@@ -23,8 +23,8 @@ def printable(text: str) -> str:
     return re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]", "?", text)
 
 
-def first_few(names: list[str]) -> str:
-    return ", ".join(names[:4]) + (f" and {len(names) - 4} more" if len(names) > 4 else "")
+def first_few(names: list[str], separator: str = ", ") -> str:
+    return separator.join(names[:4]) + (f" and {len(names) - 4} more" if len(names) > 4 else "")
 
 
 def counted(count: int, noun: str) -> str:

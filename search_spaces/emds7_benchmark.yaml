@@ -6,7 +6,8 @@ tested: all
 objective: average_accuracy
 
 config:
-  protocol: emds7
+  # As in the paper, each session gets a like mix of taxa and of difficulty.
+  protocol: {name: emds7, taxonomy: emds7, difficulty: true}
   seeds: 5
   draws: 1
 

@@ -14,7 +14,7 @@ from fscil_ray.cache.folder import Cache
 from fscil_ray.cache.keys import file_digest, key_of
 from fscil_ray.errors import UserError, describe
 from fscil_ray.messages import did_you_mean
-from fscil_ray.tensors import tensor_bytes
+from fscil_ray.tensors import blank_weights, tensor_bytes
 
 # timm's own default for this name is a later recipe; the FSCIL papers use torchvision's weights.
 ALIASES = {"resnet18": "resnet18.tv_in1k"}
@@ -56,7 +56,10 @@ def resolve_backbone(
         key = key_of(name, options, digest)
         cache.keep(key, [key])
         if not cache.has(weights := f"weights/{key}.safetensors"):
-            cache.write(weights, tensor_bytes(_load_published(spec, source).state_dict()))
+            content = tensor_bytes(_load_published(spec, source).state_dict())
+            if file_digest(source) != digest:
+                raise UserError(f"{source} changed while it was being read. Run the command again.")
+            cache.write(weights, content)
     return replace(spec, weights=weights, weights_digest=digest)
 
 
@@ -131,5 +134,10 @@ def _load_published(spec: BackboneSpec, source: Path) -> Any:
         raise UserError(
             f"{source} lacks {len(missing)} of the weights of {spec.name}, such as '{missing[0]}'. "
             "Give its own architecture as --backbone."
+        )
+    if blank := blank_weights(network.state_dict(), untouched):
+        raise UserError(
+            f"{source} is damaged: '{blank[0]}' holds only zeros, or no numbers. Download or copy "
+            "that file again."
         )
     return network

@@ -18,7 +18,7 @@ class Claims:
 
     def take(self, key: str) -> bool:
         """False, at once, if this command or another already holds the key."""
-        if key in self.held or not (lock := try_to_lock(self.cache.folder("locks") / key)):
+        if key in self.held or not (lock := try_to_lock(self.cache.books("locks") / key)):
             return False
         self.held[key] = lock
         return True

@@ -5,18 +5,21 @@ import shutil
 import tempfile
 import uuid
 from collections.abc import Collection, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
+from urllib.parse import quote
 
 from filelock import BaseFileLock
 from platformdirs import user_cache_path
 from safetensors import safe_open
 
+from fscil_ray.cache.receipts import Receipt
 from fscil_ray.errors import UserError
-from fscil_ray.files import write_bytes
+from fscil_ray.files import atomic
 from fscil_ray.locks import lock_at
 
+BOOKS = ".fscil-ray"  # all that is not an entry, as FSCIL_CACHE may hold a user's own files too
 UPKEEP, ALIVE = "upkeep", "alive"  # the names of two locks
 
 
@@ -31,12 +34,16 @@ class Cache:
 
     root: Path
     tenant: str | None = None  # the running command on whose behalf entries are kept
+    since_ns: int = 0  # entries written before this count as missing, and so are computed anew
 
     def has(self, name: str) -> bool:
-        return (self.root / name).exists()
+        """A damaged entry counts as missing."""
+        return self._written_ns(name) >= self.since_ns and self.receipt(name).holds()
 
     def names(self, folder: str) -> list[str]:
-        return sorted(f"{folder}/{path.name}" for path in (self.root / folder).glob("[!.]*"))
+        """The entries in a folder, oldest first."""
+        found = (f"{folder}/{path.name}" for path in (self.root / folder).glob("[!.]*"))
+        return sorted(filter(self.has, found), key=lambda name: (self._written_ns(name), name))
 
     def facts(self, name: str) -> dict[str, str]:
         """A safetensors entry's metadata."""
@@ -48,10 +55,12 @@ class Cache:
         return self.root / name
 
     def write(self, name: str, content: bytes) -> None:
-        write_bytes(self.root / name, content)
+        with self.writing(name) as draft:
+            draft.write_bytes(content)
 
     def remove(self, name: str) -> None:
         (self.root / name).unlink(missing_ok=True)
+        shutil.rmtree(self.receipt(name).folder, ignore_errors=True)
 
     @classmethod
     def open(cls) -> "Cache":
@@ -66,24 +75,40 @@ class Cache:
             ) from error
         return cls(root)
 
-    def folder(self, kind: str) -> Path:
-        (self.root / kind).mkdir(parents=True, exist_ok=True)
-        return self.root / kind
+    @contextmanager
+    def writing(self, name: str) -> Iterator[Path]:
+        """Yields a draft to write a large entry at."""
+        with atomic(self.root / name) as draft:
+            yield draft
+            self.receipt(name).issue(draft)
+
+    def receipt(self, name: str) -> Receipt:
+        return Receipt(self.root / BOOKS / "receipts" / quote(name, safe=""), self.root / name)
+
+    def books(self, kind: str) -> Path:
+        """A folder of the cache's own bookkeeping."""
+        (self.root / BOOKS / kind).mkdir(parents=True, exist_ok=True)
+        return self.root / BOOKS / kind
+
+    def scratch(self, tenant: str | None) -> Path:
+        """A running command's own folder."""
+        return self.root / BOOKS / "scratch" / str(tenant)
 
     def lock(self, key: str) -> BaseFileLock:
         """Held while a product is computed, so that a second command waits and reuses it."""
-        return lock_at(self.folder("locks") / key)
+        return lock_at(self.books("locks") / key)
 
     @contextmanager
-    def tenancy(self) -> Iterator["Cache"]:
+    def tenancy(self, reusing: bool = True) -> Iterator["Cache"]:
         """The cache for one command. What it keeps is safe until it ends or is killed."""
-        tenant = uuid.uuid4().hex
+        scratch = self.scratch(tenant := uuid.uuid4().hex)
         with self.lock(UPKEEP):
-            scratch = self.folder(f"scratch/{tenant}")
+            scratch.mkdir(parents=True)
             alive = lock_at(scratch / ALIVE).acquire()
         try:
             with alive:
-                yield replace(self, tenant=tenant)
+                since_ns = 0 if reusing else scratch.stat().st_mtime_ns  # by the disk's own clock
+                yield replace(self, tenant=tenant, since_ns=since_ns)
         finally:
             shutil.rmtree(scratch, ignore_errors=True)
 
@@ -94,11 +119,16 @@ class Cache:
         """
         if self.tenant is None:
             return
-        listing = self.root / "scratch" / self.tenant / f"{holder}.keep"
+        listing = self.scratch(self.tenant) / f"{holder}.keep"
         with self.lock(UPKEEP):
             if keys:
                 listing.write_text(" ".join(keys))
             else:
                 listing.unlink(missing_ok=True)
             for key in keys:
-                (self.folder("used") / key).touch()
+                (self.books("used") / key).touch()
+
+    def _written_ns(self, name: str) -> int:
+        with suppress(FileNotFoundError):
+            return (self.root / name).stat().st_mtime_ns
+        return -1

@@ -12,7 +12,6 @@ from pathlib import Path
 from fscil_ray.cache.folder import Cache
 from fscil_ray.cache.keys import key_of
 from fscil_ray.cache.upkeep import size_limit, trim
-from fscil_ray.files import atomic
 
 PART_BYTES = 8 * 2**20
 IN_USE_SECONDS = 600  # a copy that a worker was given this recently may not be open yet
@@ -36,7 +35,7 @@ class Origin(Cache):
             return file.read(PART_BYTES)
 
     def write_part(self, draft: str, offset: int, part: bytes) -> None:
-        path = self.folder(f"scratch/{self.tenant}") / draft
+        path = self.scratch(self.tenant) / draft
         path.touch()
         try:
             with path.open("r+b") as file:
@@ -49,7 +48,8 @@ class Origin(Cache):
     def commit(self, draft: str, name: str) -> None:
         (self.root / name).parent.mkdir(parents=True, exist_ok=True)
         with suppress(FileNotFoundError):
-            (self.folder(f"scratch/{self.tenant}") / draft).replace(self.root / name)
+            self.receipt(name).issue(path := self.scratch(self.tenant) / draft)
+            path.replace(self.root / name)
 
 
 @dataclass(frozen=True)
@@ -68,15 +68,15 @@ class Mirror(Cache):
     def fetch(self, name: str) -> Path:
         stamp = size, _ = self.origin.stamp(name)
         key = key_of(name, stamp)
-        copy = self.folder("copies") / f"{key}{Path(name).suffix}"
-        (self.folder("used") / key).touch()
-        with self.lock(key):
-            if not copy.exists():
-                trim(self, max(1, size_limit() - size), IN_USE_SECONDS)
-                with atomic(copy) as draft, draft.open("wb") as file:
+        own, copy = Cache(self.root), f"copies/{key}{Path(name).suffix}"
+        (own.books("used") / key).touch()
+        with own.lock(key):
+            if not own.has(copy):
+                trim(own, max(1, size_limit() - size), IN_USE_SECONDS)
+                with own.writing(copy) as draft, draft.open("wb") as file:
                     for offset in range(0, size, PART_BYTES):
                         file.write(self.origin.read_part(name, stamp, offset))
-        return copy
+        return own.fetch(copy)
 
     def write(self, name: str, content: bytes) -> None:
         draft = uuid.uuid4().hex

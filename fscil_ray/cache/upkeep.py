@@ -11,12 +11,14 @@ from dataclasses import dataclass
 from pathlib import Path
 from stat import S_ISREG
 from typing import Any
+from urllib.parse import unquote
 
 from pydantic import ByteSize, TypeAdapter, ValidationError
 
-from fscil_ray.cache.folder import ALIVE, UPKEEP, Cache, cache_root
+from fscil_ray.cache.folder import ALIVE, BOOKS, UPKEEP, Cache, cache_root
 from fscil_ray.cache.keys import KEY_LENGTH
 from fscil_ray.errors import UserError
+from fscil_ray.files import DRAFTS
 from fscil_ray.locks import try_to_lock
 
 DEFAULT_LIMIT = "50GB"
@@ -32,24 +34,19 @@ KINDS = {
     "copies": "copies from a driver",
 }
 MARKERS = ("used", "locks")
-# Nothing else is ever deleted, as FSCIL_CACHE may name a folder that holds a user's files too.
-OURS = re.compile(rf"\.?[0-9a-f]{{{KEY_LENGTH}}}(-[0-9a-f]+)?(\.(arrow|safetensors|pt|draft))?")
 DRAFT_SECONDS = 600  # a draft untouched for this long has lost its writer
 
 
 @dataclass(frozen=True)
 class Entry:
+    """Something that the cache can show it wrote. Nothing else is ever deleted."""
+
+    kind: str
+    key: str
     path: Path
     size: int
     touched: float
-
-    @property
-    def kind(self) -> str:
-        return self.path.parent.name
-
-    @property
-    def key(self) -> str:
-        return self.path.name.lstrip(".")[:KEY_LENGTH]
+    receipt: Path | None = None
 
 
 def size_limit() -> int:
@@ -61,16 +58,31 @@ def size_limit() -> int:
 
 
 def entries(cache: Cache) -> Iterator[Entry]:
-    for kind in (*KINDS, *MARKERS):
-        for path in (cache.root / kind).glob("*"):
-            if OURS.fullmatch(path.name):
-                with suppress(FileNotFoundError):  # a draft that has just been renamed
-                    files = [f.stat() for f in (path.rglob("*") if path.is_dir() else [path])]
-                    yield Entry(
-                        path,
-                        sum(f.st_size for f in files if S_ISREG(f.st_mode)),
-                        path.stat().st_mtime,
-                    )
+    """The entries that have a receipt, the drafts of entries, and the cache's own markers."""
+    for kind, key, path, receipt in _own_paths(cache):
+        try:
+            files = [file.lstat() for file in (path.rglob("*") if path.is_dir() else [path])]
+            size, touched = (
+                sum(f.st_size for f in files if S_ISREG(f.st_mode)),
+                path.lstat().st_mtime,
+            )
+        except FileNotFoundError:  # a draft that has just been renamed, or an entry about to appear
+            size, touched = 0, time.time()
+        yield Entry(kind, key, path, size, touched, receipt)
+
+
+def _own_paths(cache: Cache) -> Iterator[tuple[str, str, Path, Path | None]]:
+    for receipt in (cache.root / BOOKS / "receipts").glob("*"):
+        kind, _, rest = unquote(receipt.name).partition("/")
+        if kind in KINDS and ".." not in rest:
+            yield kind, rest[:KEY_LENGTH], cache.root / kind / rest, receipt
+    for kind in KINDS:
+        folder = cache.root / kind
+        for draft in folder.glob(f"*/{DRAFTS}" if kind == "embeddings" else DRAFTS):
+            yield kind, draft.name, draft, None
+    for kind in MARKERS:
+        for marker in (cache.root / BOOKS / kind).glob("?" * KEY_LENGTH):
+            yield kind, marker.name, marker, None
 
 
 def survey(clear: bool = False) -> dict[str, Any]:
@@ -79,7 +91,8 @@ def survey(clear: bool = False) -> dict[str, Any]:
     freed = trim(cache, 0) if clear and cache.root.exists() else 0
     sizes: dict[str, list[int]] = {kind: [] for kind in KINDS}
     for entry in entries(cache):
-        sizes.get(entry.kind, []).append(entry.size)
+        if entry.size:
+            sizes.get(entry.kind, []).append(entry.size)
     kinds = {kind: {"entries": len(found), "bytes": sum(found)} for kind, found in sizes.items()}
     total = sum(map(sum, sizes.values()))
     usage = {"folder": str(cache.root), "bytes": total, "limit": limit, "kinds": kinds}
@@ -106,7 +119,7 @@ def trim(cache: Cache, limit: int, spare_seconds: float = 0) -> int:
             else:
                 evict = (total - freed > limit or not limit) and idle >= spare_seconds
             for entry in group if evict else ():
-                _delete(entry.path)
+                _delete(entry)
                 freed += entry.size
     return freed
 
@@ -114,9 +127,7 @@ def trim(cache: Cache, limit: int, spare_seconds: float = 0) -> int:
 def _kept_keys(cache: Cache) -> set[str]:
     """Also clears away the scratch folders of killed commands."""
     kept: set[str] = set()
-    for scratch in (cache.root / "scratch").glob("*"):
-        if not OURS.fullmatch(scratch.name):
-            continue
+    for scratch in cache.books("scratch").iterdir():
         with suppress(FileNotFoundError):  # its command has just ended
             if abandoned := try_to_lock(scratch / ALIVE):
                 abandoned.release()
@@ -126,8 +137,13 @@ def _kept_keys(cache: Cache) -> set[str]:
     return kept
 
 
-def _delete(path: Path) -> None:
-    if path.is_dir():
-        shutil.rmtree(path, ignore_errors=True)
+def _delete(entry: Entry) -> None:
+    if entry.kind == "compiled":  # the one entry that is a folder, which the compiler fills
+        shutil.rmtree(entry.path, ignore_errors=True)
     else:
-        path.unlink(missing_ok=True)
+        entry.path.unlink(missing_ok=True)
+    if entry.kind == "embeddings":
+        with suppress(OSError):  # it still holds other shards
+            entry.path.parent.rmdir()
+    if entry.receipt:
+        shutil.rmtree(entry.receipt, ignore_errors=True)

@@ -72,6 +72,7 @@ def save_model(
     state: State,
     calibration: Calibration,
     fitted_from: str | None = None,
+    asked_precision: str | None = None,
 ) -> None:
     protocol, spec, method = job.split.protocol, job.backbone, job.method
     classes = [
@@ -90,6 +91,7 @@ def save_model(
         images=Images.model_validate(reading | {"reader_version": READER_VERSION}),
         calibration=calibration,
         fitted_from=fitted_from,
+        precisions=sorted({asked_precision or job.precision, job.number_format}),
     )
     write_model(folder, facts, backbone, Knowledge(classes, state))
 

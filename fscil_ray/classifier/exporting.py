@@ -3,7 +3,6 @@
 import json
 import logging
 import warnings
-from pathlib import Path
 
 import torch
 from torch import Tensor, nn
@@ -11,8 +10,7 @@ from torch import Tensor, nn
 from fscil_ray.backbones.backbone import Backbone, to_unit_range
 from fscil_ray.classifier.folder import Facts
 from fscil_ray.data.images import RESIZE_RULES
-from fscil_ray.errors import JobError, UserError, describe
-from fscil_ray.files import write_bytes
+from fscil_ray.errors import JobError, describe
 from fscil_ray.heads.prototypes import PrototypeHead
 from fscil_ray.methods.method import Method
 
@@ -32,16 +30,13 @@ class _Whole(nn.Module):
 
 
 def export_onnx(
-    file: Path,
     method: Method,
     backbone: Backbone,
     head: PrototypeHead,
     labels: list[str],
     threshold: float | None,
     facts: Facts,
-) -> None:
-    if file.suffix.lower() != ".onnx" or file.is_dir():
-        raise UserError(f"{file}: give a file name that ends in .onnx.")
+) -> bytes:
     rule = facts.images
     whole = _Whole(method, backbone, head, -torch.inf if threshold is None else threshold).eval()
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)
@@ -76,4 +71,4 @@ def export_onnx(
     program.model.metadata_props.update({key: json.dumps(value) for key, value in notes.items()})
     for node in program.model.graph.all_nodes():  # their stack traces hold the user's paths
         node.metadata_props.clear()
-    write_bytes(file, program.model_proto.SerializeToString())
+    return program.model_proto.SerializeToString()

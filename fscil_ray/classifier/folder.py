@@ -23,9 +23,9 @@ from fscil_ray.locks import lock_at
 from fscil_ray.methods.method import Method
 from fscil_ray.methods.registry import build_methods
 from fscil_ray.outputs.folder import FORMAT_VERSIONS
-from fscil_ray.tensors import prefixed, tensor_bytes
+from fscil_ray.tensors import blank_weights, checksum, prefixed, tensor_bytes
 
-FACTS, LOCK = "model.json", ".lock"
+FACTS, LOCK, CHECKSUM = "model.json", ".lock", "checksum"
 BACKBONE, EXTRAS, HEAD = (f"{name}.safetensors" for name in ("backbone", "extra", "head"))
 # Others, such as timm's checkpoint_path, could make a model from a stranger read any file.
 NETWORK_OPTIONS = {"img_size", "dynamic_img_size", "dynamic_img_pad"}
@@ -60,6 +60,7 @@ class Facts(BaseModel):
     images: Images
     calibration: Calibration = Calibration()
     fitted_from: str | None = None  # a digest of the settings and data of `fscil fit`
+    precisions: list[str] = []  # the settings of `precision` that describe that fit
 
 
 @dataclass(frozen=True)
@@ -78,13 +79,15 @@ def write_model(folder: Location, facts: Facts, backbone: Backbone, knowledge: K
     parts = {BACKBONE: backbone.network.state_dict(), EXTRAS: backbone.extra.state_dict()}
     for name, tensors in parts.items():
         if tensors:
-            _write(folder / name, tensor_bytes(tensors))
+            _write(folder / name, tensor_bytes(tensors, checksum=str(checksum(tensors))))
     write_knowledge(folder, facts, knowledge)
 
 
 def write_knowledge(folder: Location, facts: Facts, knowledge: Knowledge) -> None:
     classes = CLASS_LIST.dump_json(knowledge.classes).decode()
-    _write(folder / HEAD, tensor_bytes(knowledge.state, classes=classes))
+    # As a tensor, since safetensors writes several items of metadata in no fixed order.
+    sealed = knowledge.state | {CHECKSUM: torch.tensor(checksum(knowledge.state))}
+    _write(folder / HEAD, tensor_bytes(sealed, classes=classes))
     names = [known.name for known in knowledge.classes]
     write_json(folder / FACTS, facts.model_dump(mode="json") | {"classes": names})
 
@@ -116,6 +119,10 @@ def read_facts(folder: Path) -> Facts:
 def read_knowledge(folder: Path, facts: Facts) -> Knowledge:
     with _naming_damage(folder / HEAD), safe_open(folder / HEAD, "pt") as file:
         state = {name: file.get_tensor(name) for name in file.offset_keys()}
+        if CHECKSUM in state:
+            _check_content(state, state.pop(CHECKSUM))
+        else:
+            _check_rows(state)
         if listed := (file.metadata() or {}).get("classes"):
             return Knowledge(CLASS_LIST.validate_json(listed), state)
         # Format 1 kept the prototypes' directions alone.
@@ -139,9 +146,32 @@ def read_backbone(folder: Path, facts: Facts, method: Method) -> Backbone:
     with _naming_damage(folder / BACKBONE), torch.random.fork_rng(devices=[]):
         backbone = spec.build(None, torch.device("cpu"))
         method.equip(backbone, facts.base_classes)
-        extra = load_file(folder / EXTRAS) if backbone.extra.state_dict() else {}
-        backbone.load_weights(load_file(folder / BACKBONE) | prefixed(EXTRA, extra))
+        weights = _checked_weights(folder / BACKBONE)
+        if blank := blank_weights(weights, backbone.network.state_dict()):
+            raise ValueError(f"'{blank[0]}' holds only zeros")
+        extra = _checked_weights(folder / EXTRAS) if backbone.extra.state_dict() else {}
+        backbone.load_weights(weights | prefixed(EXTRA, extra))
     return backbone.eval().requires_grad_(False)
+
+
+def _checked_weights(path: Path) -> State:
+    with _naming_damage(path), safe_open(path, "pt") as file:
+        weights = {name: file.get_tensor(name) for name in file.offset_keys()}
+        _check_content(weights, (file.metadata() or {}).get(CHECKSUM))
+    return weights
+
+
+def _check_content(tensors: State, expected: Any) -> None:
+    """Release 0.2 wrote no checksums."""
+    if expected is not None and int(expected) != checksum(tensors):
+        raise ValueError("its content is not what was written")
+
+
+def _check_rows(state: State) -> None:
+    """Without a checksum, rows of zeros are the sign of a file that was cut off by a power cut."""
+    for name in state.keys() & {"prototypes", "sums", "whitening", "whitenings"}:
+        if not state[name].flatten(1).any(1).all():
+            raise ValueError(f"a row of '{name}' holds only zeros")
 
 
 @contextmanager

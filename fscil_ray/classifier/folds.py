@@ -13,6 +13,7 @@ from fscil_ray.data.split import LabelledImages
 from fscil_ray.heads.prototypes import PrototypeHead
 
 FOLDS = 5
+MOST_STRANGERS = 200  # of a fold: ample for a threshold, and more would cost time squared
 
 
 @dataclass(frozen=True)
@@ -24,7 +25,8 @@ class Fold:
 
     def gather_evidence(self, head: PrototypeHead, embeddings: Tensor, evidence: Evidence) -> None:
         """`head` is empty, and `embeddings` come from a model that saw only the base's share."""
-        later = [label for label in self.strangers if label not in self.base]
+        base, strangers = set(self.base), set(self.strangers)
+        later = [label for label in self.strangers if label not in base]
         order = torch.tensor(self.base + later)
         numbers = order.argsort()[self.labels]
         for session in (numbers < len(self.base), numbers >= len(self.base)):
@@ -32,10 +34,9 @@ class Fold:
                 head.add_classes(embeddings[learned], numbers[learned])
         evidence.test_fitted(head, order, embeddings[self.held], self.labels[self.held])
         if self.strangers:
-            head.keep_classes(
-                [n for n, label in enumerate(self.base) if label not in self.strangers]
-            )
-            evidence.test_new(head, [embeddings[self.labels == label] for label in self.strangers])
+            head.keep_classes([n for n, label in enumerate(self.base) if label not in strangers])
+            tried = self.strangers[:MOST_STRANGERS]
+            evidence.test_new(head, [embeddings[self.labels == label] for label in tried])
 
 
 def folds(images: LabelledImages) -> list[Fold]:
@@ -54,7 +55,7 @@ def folds(images: LabelledImages) -> list[Fold]:
     found = []
     for fold in range(FOLDS):
         strangers = list(classes[fold::FOLDS])
-        others = [label for label in classes if label not in strangers]
+        others = [label for label in classes if label % FOLDS != fold]
         found.append(
             Fold(labels, places == fold, strangers, others if others[1:] else list(classes))
         )

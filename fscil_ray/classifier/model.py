@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from io import BytesIO
 from itertools import islice
 from pathlib import Path
 
@@ -12,19 +13,20 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from fscil_ray.cache.keys import file_digest
+from fscil_ray.cache.keys import bytes_digest
 from fscil_ray.classifier import folder as stored
 from fscil_ray.classifier.calibration import FITTED, Calibration
 from fscil_ray.classifier.embedder import Embedder
 from fscil_ray.classifier.folder import Knowledge, KnownClass
 from fscil_ray.config.schema import Config, validate
 from fscil_ray.data.entries import class_name
-from fscil_ray.data.images import read_or_explain
+from fscil_ray.data.images import read_square, reason_for
 from fscil_ray.data.walking import image_files, is_image_name
 from fscil_ray.errors import UserError
 from fscil_ray.heads.prototypes import PrototypeHead
 from fscil_ray.locations import AnyPath
 from fscil_ray.messages import bullets, counted, did_you_mean, first_few
+from fscil_ray.outputs.replacing import check_replaceable, write_output
 
 Images = AnyPath | Iterable[AnyPath]  # files and folders
 
@@ -85,7 +87,7 @@ class Classifier:
             raise UserError(f"top={top}: ask for one class or more.")
         head, names, threshold = self._head, list(self.classes), None if closed else self.threshold
         for files, results in self._embedded(image_files(_listed(images))):
-            readable = [result for result in results if isinstance(result, Tensor)]
+            readable = [result[1] for result in results if not isinstance(result, str)]
             scores = iter(head(torch.stack(readable)) if readable else ())
             for file, result in zip(files, results, strict=True):
                 if isinstance(result, str):
@@ -105,6 +107,8 @@ class Classifier:
             )
         self._reload()
         self._check_addition(name, more)
+        if more:
+            name = self._classes[self._number(name)].name
         embeddings, warnings = self._learnable(images)
         with self._change() as head:
             self._check_addition(name, more)
@@ -139,12 +143,19 @@ class Classifier:
                 raise UserError(f"The model already has a class '{rival}'. Choose another name.")
             known.name = new_name
 
-    def export(self, file: AnyPath) -> None:
-        """Writes the whole model as one ONNX file, with its labels and preprocessing facts."""
+    def export(self, file: AnyPath, *, force: bool = False) -> None:
+        """Writes the whole model as one ONNX file, with its labels and preprocessing facts.
+
+        Only with `force` does it replace a file that someone has made or changed.
+        """
         from fscil_ray.classifier.exporting import export_onnx
 
+        if (path := Path(file).expanduser()).suffix.lower() != ".onnx" or path.is_dir():
+            raise UserError(f"{path}: give a file name that ends in .onnx.")
+        check_replaceable(path, kind="export", force=force)
         parts = self._method, self._backbone, self._head
-        export_onnx(Path(file).expanduser(), *parts, [*self.classes], self.threshold, self._facts)
+        content = export_onnx(*parts, [*self.classes], self.threshold, self._facts)
+        write_output(path, content, "export")
 
     def _reload(self) -> None:
         knowledge = stored.read_knowledge(self.folder, self._facts)
@@ -164,27 +175,34 @@ class Classifier:
                 self._reload()
                 raise
 
-    def _embedded(self, files: Iterator[Path]) -> Iterator[tuple[list[Path], list[Tensor | str]]]:
-        """Batch by batch: each file's embedding, or why it has none."""
-        rule = self._facts.images
+    def _embedded(
+        self, files: Iterator[Path]
+    ) -> Iterator[tuple[list[Path], list[tuple[str, Tensor] | str]]]:
+        """Batch by batch: each file's digest and embedding, or why it has none."""
         with ThreadPoolExecutor(readers := torch.get_num_threads()) as threads:
             while batch := list(islice(files, max(self._embedder.batch_size, readers))):
-                read = list(
-                    threads.map(lambda f: read_or_explain(f, rule.size, rule.resize), batch)
-                )
-                pictures = [picture for picture in read if not isinstance(picture, str)]
+                read = list(threads.map(self._read, batch))
+                pictures = [result[1] for result in read if not isinstance(result, str)]
                 rows = iter(self._embedder(np.stack(pictures)) if pictures else ())
-                yield batch, [p if isinstance(p, str) else next(rows) for p in read]
+                yield batch, [r if isinstance(r, str) else (r[0], next(rows)) for r in read]
+
+    def _read(self, file: Path) -> tuple[str, np.ndarray] | str:
+        """The digest and the picture come from one reading, as the file may be changing."""
+        try:
+            content, rule = file.read_bytes(), self._facts.images
+            return bytes_digest(content), read_square(BytesIO(content), rule.size, rule.resize)
+        except Exception as error:
+            return reason_for(error)
 
     def _learnable(self, images: Images) -> tuple[dict[str, Tensor], list[str]]:
         """Embeddings by digest. One unread photo may be a third of a class, so all must be read."""
-        embeddings, problems, others = {}, [], list[Path]()
+        embeddings, problems, others = dict[str, Tensor](), [], list[Path]()
         for files, results in self._embedded(image_files(_listed(images), others)):
             for file, result in zip(files, results, strict=True):
                 if isinstance(result, str):
                     problems.append(f"{file}: {result}")
                 else:
-                    embeddings[file_digest(file)] = result
+                    embeddings.update([result])
         if problems:
             count = counted(len(problems), "file")
             raise UserError(f"Nothing was added, as {count} cannot be read:{bullets(problems)}")
@@ -216,7 +234,9 @@ class Classifier:
         return next((known for known in self.classes if known.casefold() == name.casefold()), None)
 
     def _number(self, name: str) -> int:
-        if (name := class_name(name)) not in (names := list(self.classes)):
+        """A name in another letter case means the same class, as it does when one is added."""
+        name, names = class_name(name), list(self.classes)
+        if name not in names and (name := self._namesake(name) or name) not in names:
             raise UserError(f"The model has no class '{name}'.{did_you_mean(name, names)}")
         return names.index(name)
 

@@ -8,7 +8,16 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Argument, Option, Typer
 
 import fscil_ray
-from fscil_ray.cli.options import DATA_HELP, AsJson, Assignments, BackboneName, ConfigFile, Preset
+from fscil_ray.cli.options import (
+    DATA_HELP,
+    AsJson,
+    Assignments,
+    BackboneName,
+    ConfigFile,
+    Force,
+    Preset,
+    UseCache,
+)
 from fscil_ray.errors import UserError
 from fscil_ray.messages import counted
 
@@ -31,6 +40,7 @@ def fit(
     preset: Preset = None,
     config: ConfigFile = None,
     assignments: Assignments = None,
+    cache: UseCache = True,
 ) -> None:
     """Learn a classifier from all the classes and images of a folder."""
     from fscil_ray.config.sources import parse_assignments
@@ -39,7 +49,7 @@ def fit(
 
     settings = parse_assignments(assignments or [])
     model = fscil_ray.fit(
-        data, out, backbone=backbone, preset=preset, config=config, settings=settings
+        data, out, backbone=backbone, preset=preset, config=config, settings=settings, cache=cache
     )
     show(fit_summary(model))
 
@@ -72,6 +82,7 @@ def predict(
         bool, Option("--closed", help="Always answer with a known class, however unlike.")
     ] = False,
     device: DeviceName = "auto",
+    force: Force = False,
 ) -> None:
     """Name each image's class, or say that it is none of those known."""
     if csv and (as_json or csv.suffix.lower() != ".csv" or csv.is_dir()):
@@ -80,9 +91,12 @@ def predict(
     from fscil_ray.console.predictions import prediction_table, print_json, write_csv
     from fscil_ray.console.printing import show
     from fscil_ray.data.walking import image_files
+    from fscil_ray.outputs.replacing import check_replaceable
     from fscil_ray.progress import ProgressBoard, RunningTasks
     from fscil_ray.tables.model import NO_THRESHOLD
 
+    if csv:
+        check_replaceable(csv, kind="predictions", force=force)
     classifier, unreadable = fscil_ray.Classifier(model, device=device), 0
     if classifier.threshold is None and not closed:
         print(NO_THRESHOLD, file=sys.stderr)
@@ -100,7 +114,7 @@ def predict(
 
     if csv:
         with live_view(board.tasks, list):
-            write_csv(answers(), csv, min(top, len(classifier.classes)))
+            write_csv(answers(), csv, min(top, len(classifier.classes)), force)
         print(f"Wrote {counted(total, 'row')} to {csv}.")
     elif as_json:
         print_json(answers())
@@ -134,7 +148,9 @@ def rename(model: Model, name: ClassName, new_name: str) -> None:
 
 
 @commands.command(epilog="Example: fscil export my-model my-model.onnx")
-def export(model: Model, file: Annotated[Path, Argument(metavar="FILE.onnx")]) -> None:
+def export(
+    model: Model, file: Annotated[Path, Argument(metavar="FILE.onnx")], force: Force = False
+) -> None:
     """Write a model as ONNX, with its labels and preprocessing facts."""
-    fscil_ray.Classifier(model).export(file)
+    fscil_ray.Classifier(model).export(file, force=force)
     print(f"Wrote {file}.")

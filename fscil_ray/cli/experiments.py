@@ -17,7 +17,9 @@ from fscil_ray.cli.options import (
     Assignments,
     BackboneName,
     ConfigFile,
+    Force,
     Preset,
+    UseCache,
     Wait,
 )
 
@@ -63,6 +65,7 @@ def run(
     assignments: Assignments = None,
     address: Address = None,
     wait: Wait = None,
+    cache: UseCache = True,
 ) -> None:
     """Train on the base classes, then add the others in sessions."""
     from fscil_ray.config.sources import parse_assignments
@@ -84,6 +87,7 @@ def run(
         settings=settings,
         address=address,
         wait=wait,
+        cache=cache,
     )
     show(run_tables(result))
 
@@ -100,6 +104,7 @@ def sweep(
     assignments: Assignments = None,
     address: Address = None,
     wait: Wait = None,
+    cache: UseCache = True,
     dry_run: Annotated[
         bool, Option("--dry-run", help="List the trials, trainings and resources, and stop.")
     ] = False,
@@ -111,6 +116,7 @@ def sweep(
     from fscil_ray.tables.sweep import retrain_hint, sweep_tables
 
     options: dict[str, Any] = {"trials": trials, "time_budget": time_budget, "address": address}
+    options["cache"] = cache
     options["settings"] = parse_assignments(assignments or [])
     if dry_run:
         show(forecast_tables(fscil_ray.plan_sweep(space, data, out, **options)))
@@ -131,6 +137,7 @@ def best(
     save: Annotated[
         Path | None, Option(metavar="FILE", help="Copy the winner here, for 'fscil run --config'.")
     ] = None,
+    force: Force = False,
 ) -> None:
     """Summarise a sweep, finished or not."""
     from fscil_ray.console.printing import show
@@ -139,7 +146,7 @@ def best(
 
     result = fscil_ray.open_sweep(folder)
     if save:
-        result.save_winner(save)
+        result.save_winner(save, force=force)
     if as_json:
         print(json.dumps(sweep_json(result), indent=2))
     else:
@@ -160,13 +167,17 @@ def report(
     models: Annotated[
         bool, Option(help="Draw activation maps and embedding plots, which take longest.")
     ] = True,
+    force: Force = False,
+    cache: UseCache = True,
 ) -> None:
     """Write report.html, with a paper's figures and tables as files."""
     from fscil_ray.console.printing import show
     from fscil_ray.locations import locate
     from fscil_ray.reporting.writing import FOLDER, PAGE
 
-    result = fscil_ray.report(*folders, out=out, methods=method or (), data=data, models=models)
+    result = fscil_ray.report(
+        *folders, out=out, methods=method or (), data=data, models=models, force=force, cache=cache
+    )
     show(result.headlines())
     for line in result.missing:
         print(f"Missing: {line}", file=sys.stderr)

@@ -28,3 +28,9 @@ Preset = Annotated[
     str | None,
     Option(metavar="NAME", help="'fast' takes an eighth of the time, and is less accurate."),
 ]
+Force = Annotated[
+    bool, Option("--force", help="Replace a file even if someone has made or changed it.")
+]
+UseCache = Annotated[
+    bool, Option("--cache/--no-cache", help="Reuse what earlier commands computed, or nothing.")
+]

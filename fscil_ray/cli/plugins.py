@@ -12,5 +12,7 @@ def load_plugin(file: Path) -> None:
     spec = spec_from_file_location(f"fscil_plugin_{file.stem}", file.expanduser().absolute())
     if spec is None or spec.loader is None or not file.expanduser().is_file():
         raise UserError(f"--plugin {file}: there is no such Python file.")
+    if (folder := str(file.expanduser().resolve().parent)) not in sys.path:
+        sys.path.append(folder)  # so that it can import the files beside it
     sys.modules[spec.name] = module = module_from_spec(spec)
     spec.loader.exec_module(module)

@@ -41,6 +41,7 @@ Device = Literal["auto", "cpu", "cuda"]
 Resize = Literal["pad", "stretch", "crop", "trim"]
 Precision = Literal["auto", "fp32", "bf16", "fp16"]
 
+FROM_SCRATCH = ("cifar100", "miniimagenet")  # protocols whose classes ImageNet's weights have seen
 SPEED_ONLY = {"share_gpus", "compile", "cuda_graphs"}  # a resumed command may change these
 
 BRIEF = reprlib.Repr()

@@ -4,6 +4,7 @@ import json
 import re
 import shlex
 from collections.abc import Iterable, Mapping
+from io import BytesIO
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +12,6 @@ from ruamel.yaml import YAML, YAMLError
 
 from fscil_ray.config.schema import Config, validate
 from fscil_ray.errors import UserError
-from fscil_ray.files import atomic
 from fscil_ray.locations import AnyPath, Location, locate
 
 Settings = dict[str, Any]
@@ -30,8 +30,9 @@ def _yaml() -> YAML:
     return yaml
 
 
-def _loaded(text: str | bytes) -> Any:
-    """Aliases let a few lines stand for billions of values, or for a list that holds itself."""
+def _loaded(text: str | bytes, key: str = "") -> Any:
+    """The content of a file, or the value of the setting `key`."""
+    # Aliases let a few lines stand for billions of values, or for a list that holds itself.
     try:
         values = [content := _yaml().load(text)]
     except (RecursionError, TypeError) as error:
@@ -41,7 +42,17 @@ def _loaded(text: str | bytes) -> Any:
             values.extend(value.values() if isinstance(value, dict) else value)
         if len(values) > MOST_VALUES:
             raise ValueError(f"it holds more than the limit of {MOST_VALUES:,} values")
-    return content
+    return _with_names_as_typed(content, YAML(typ="base", pure=True).load(text), key)
+
+
+def _with_names_as_typed(value: Any, as_typed: Any, key: str) -> Any:
+    """To YAML, the class 007 is the number 7, 1.10 is 1.1, and null is nothing."""
+    if isinstance(value, dict) and isinstance(as_typed, dict):
+        return {k: _with_names_as_typed(v, as_typed.get(k, v), str(k)) for k, v in value.items()}
+    name = key.removeprefix("protocol.")
+    is_names = name == "classes" and isinstance(value, list)
+    is_a_name = name in ("index_list", "taxonomy") and value is not None
+    return as_typed if is_names or is_a_name else value
 
 
 def read_yaml(path: Location) -> dict[str, Any]:
@@ -61,9 +72,9 @@ def read_yaml(path: Location) -> dict[str, Any]:
     return content or {}
 
 
-def write_config(path: Location, config: Config) -> None:
-    with atomic(path) as draft:
-        _yaml().dump(config.model_dump(mode="json", exclude_none=True), draft)
+def as_yaml(config: Config) -> bytes:
+    _yaml().dump(config.model_dump(mode="json", exclude_none=True), content := BytesIO())
+    return content.getvalue()
 
 
 def flatten(nested: Mapping[str, Any]) -> Settings:
@@ -105,7 +116,7 @@ def parse_assignments(assignments: Iterable[str]) -> Settings:
         if not key or not text:
             raise UserError(f"--set {assignment}: write KEY=VALUE, as in --set train.epochs=10.")
         try:
-            settings[key] = _loaded(text)
+            settings[key] = _loaded(text, key)
         except (YAMLError, ValueError) as error:
             raise UserError(f"--set {assignment}: the value is not valid YAML.") from error
     return settings

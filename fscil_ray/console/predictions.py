@@ -13,6 +13,7 @@ from rich.text import Text
 from fscil_ray.classifier.model import Prediction
 from fscil_ray.files import atomic
 from fscil_ray.messages import printable
+from fscil_ray.outputs.replacing import check_replaceable, note_output
 from fscil_ray.tables.formats import CSV_ENCODING, spreadsheet_text
 
 NO_CLASS = "none of the known classes"
@@ -46,12 +47,18 @@ def print_json(predictions: Iterable[Prediction]) -> None:
     print("\n]")
 
 
-def write_csv(predictions: Iterable[Prediction], file: Path, top: int) -> None:
+def write_csv(predictions: Iterable[Prediction], file: Path, top: int, force: bool) -> None:
+    with atomic(file) as draft:
+        _write_rows(predictions, draft, top)
+        check_replaceable(
+            file, kind="predictions", force=force
+        )  # it may have been edited meanwhile
+        note_output(draft.read_bytes(), "predictions")
+
+
+def _write_rows(predictions: Iterable[Prediction], file: Path, top: int) -> None:
     ranks = [f"{name}_{rank + 1}" for rank in range(top) for name in ("nearest", "score")]
-    with (
-        atomic(file) as draft,
-        draft.open("w", encoding=CSV_ENCODING, errors="replace", newline="") as out,
-    ):
+    with file.open("w", encoding=CSV_ENCODING, errors="replace", newline="") as out:
         writer = csv.writer(out)
         writer.writerow(["path", "label", "score", "error", *ranks])
         for p in predictions:

@@ -7,6 +7,7 @@ from itertools import combinations
 import numpy as np
 
 from fscil_ray.data.catalog import Catalog
+from fscil_ray.data.emds7_taxa import TAXA
 from fscil_ray.errors import UserError
 from fscil_ray.messages import did_you_mean, first_few
 
@@ -14,7 +15,10 @@ MOST_ROUNDS = 20
 
 
 def taxa_of(catalog: Catalog, column: str) -> dict[str, str]:
-    if (name := column.strip().lower()) not in catalog.columns:
+    """Each class's value in a CSV's column. `emds7` knows those of that set's own codes."""
+    if (name := column.strip().lower()) == "emds7":
+        return {label: TAXA.get(label[:4], "other") for label in catalog.labels}
+    if name not in catalog.columns:
         raise UserError(
             f"protocol.taxonomy={column}: the data must be a CSV with that column."
             + did_you_mean(name, catalog.columns)

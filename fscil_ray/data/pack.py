@@ -14,7 +14,6 @@ from fscil_ray.cache.keys import key_of
 from fscil_ray.config.schema import Resize
 from fscil_ray.data.catalog import Catalog, in_threads, unreadable_images
 from fscil_ray.data.images import READER_VERSION, decode_for, reason_for, square
-from fscil_ray.files import atomic
 from fscil_ray.progress import SILENT, ProgressBoard
 
 CHUNK_BYTES = 32 * 2**20
@@ -80,9 +79,12 @@ def build_pack(
     pack = Pack(key, size, resize)
     cache.keep(key, [key])
     with cache.lock(key):
-        if not cache.has(pack.name):
-            with atomic(cache.root / pack.name) as draft:
-                _decode_into(draft, pack, catalog, digests, board, cores)
+        if cache.has(pack.name):
+            board.say(f"Reusing {len(digests):,} decoded images from the cache.")
+            return pack
+        with cache.writing(pack.name) as draft:
+            _decode_into(draft, pack, catalog, digests, board, cores)
+        cache.has(pack.name)  # checks it while it is still in memory, to spare the next command
     return pack
 
 

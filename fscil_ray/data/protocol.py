@@ -70,6 +70,8 @@ class Protocol:
     def as_settings(self) -> dict[str, Any]:
         """The settings that give this protocol again, with nothing derived."""
         values = asdict(self) | {"classes": list(self.classes), "sessions": None}
+        if len(self.sessions) == 1:
+            values["sessions"] = 0
         values |= {"taxonomy": None, "difficulty": None}  # the order of the classes holds them
         return {f"protocol.{name}": value for name, value in values.items()}
 
@@ -107,6 +109,8 @@ def resolve_protocol(
     preferred = named_order or sorted(sizes, key=sizes.__getitem__, reverse=True)
     capacity = list(accumulate((sizes[label] for label in preferred), min))
     demand = _demand(values, capacity)
+    if demand.classes == demand.base_classes and settings.sessions is None:
+        _refuse_sizes_of_no_session(settings, demand.classes)
 
     # Classes that can be base classes come first, so the order is the same for any base count.
     order = named_order or sorted(
@@ -132,6 +136,15 @@ def resolve_protocol(
     if settings.taxonomy or settings.difficulty:
         protocol = _balanced(protocol, settings, catalog, division, difficulty)
     return protocol, division
+
+
+def _refuse_sizes_of_no_session(settings: ProtocolSettings, classes: int) -> None:
+    if asked := [key for key in ("ways", "shots") if getattr(settings, key)]:
+        fewer = f"--set protocol.base_classes={max(2, classes - (settings.ways or 1))}, or "
+        raise UserError(
+            f"protocol.{asked[0]} describes the later sessions, but the base session takes all "
+            f"{classes} classes. This fits: {fewer if classes > 2 else ''}--set protocol.sessions=0"
+        )
 
 
 def _as_listed(

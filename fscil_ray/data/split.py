@@ -53,16 +53,14 @@ class Split:
 
     def _listed(self, number: int) -> list[Sample]:
         listed = self.division.listed
-        return (
-            [s for s in self.division.train[self.protocol.classes[number]] if s in listed]
-            if listed
-            else []
-        )
+        own = self.division.train[self.protocol.classes[number]] if listed else []
+        return [sample for sample in own if sample in listed]
 
     def all_images(self, session: int) -> LabelledImages:
-        """Every training image of a session's classes."""
+        """Every training image of a session's classes, in an order that no file name changes."""
         classes, numbers = self.protocol.classes, self.protocol.sessions[session]
-        return _labelled({number: self.division.train[classes[number]] for number in numbers})
+        counts = {number: len(self.division.train[classes[number]]) for number in numbers}
+        return _labelled({n: self._choose(n, count, "all") for n, count in counts.items()})
 
     def queries(self, role: Role) -> LabelledImages:
         held_out = self.division.test if role == "test" else self.division.validation

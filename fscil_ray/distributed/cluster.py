@@ -20,6 +20,7 @@ from fscil_ray.distributed.stores import Stores
 from fscil_ray.experiment.capacity import Capacity
 from fscil_ray.experiment.job import Job
 from fscil_ray.experiment.placement import Placement
+from fscil_ray.methods.own_code import own_modules
 from fscil_ray.methods.registry import BUILT_IN, METHODS
 from fscil_ray.progress import ProgressBoard, RunningTasks
 
@@ -67,11 +68,13 @@ def open_cluster(
 ) -> Iterator[Cluster]:
     for name in METHODS.keys() - BUILT_IN:  # so that no node needs the user's file or package
         if module := sys.modules.get(METHODS[name].__module__):
-            cloudpickle.register_pickle_by_value(module)
+            for own in own_modules(module):
+                cloudpickle.register_pickle_by_value(own)
     with ray_runtime(address), Hub() as hub, Stores() as stores:
         own_node = ray.get_runtime_context().get_node_id() if address is None else None
         capacity, reservations = Capacity(NodeSurvey(own_node), wait), Reservations()
-        origin, board = hub.serve(Origin(cache.root, cache.tenant)), ProgressBoard(hub.serve(tasks))
+        origin = hub.serve(Origin(cache.root, cache.tenant, cache.since_ns))
+        board = ProgressBoard(hub.serve(tasks))
         link = Link(cache, origin, board, hub.serve(reservations), own_node)
         try:
             yield Cluster(hub, link, capacity, stores, tasks, reservations)

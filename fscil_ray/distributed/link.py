@@ -27,5 +27,6 @@ class Link:
         if ray.get_runtime_context().get_node_id() == self.own_node:
             return replace(job, cache=self.cache)
         own = Cache.open()
-        is_the_drivers = own.has(f"scratch/{self.cache.tenant}")
-        return replace(job, cache=own if is_the_drivers else Mirror(own.root, origin=self.origin))
+        if own.scratch(self.cache.tenant).exists():  # the driver's, on a shared disk
+            return replace(job, cache=replace(own, since_ns=self.cache.since_ns))
+        return replace(job, cache=Mirror(own.root, origin=self.origin))

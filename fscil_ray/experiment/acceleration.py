@@ -28,7 +28,7 @@ _in_this_process: set[str] = set()
 @contextmanager
 def accelerated(job: Job, worker: Worker, board: ProgressBoard, models: int) -> Iterator[None]:
     """Compiles where that pays. `models` is how many like this one the worker can expect."""
-    folder = job.cache.root / "compiled" / COMPILED_KEY
+    folder = job.cache.root / (name := f"compiled/{COMPILED_KEY}")
     shapes = key_of(shapes_key(job), worker.device.type)
     marker = folder / f"{shapes}.done"
     cost = (
@@ -44,6 +44,7 @@ def accelerated(job: Job, worker: Worker, board: ProgressBoard, models: int) -> 
         return
     if cost and worker.leads:
         board.say(f"Compiling {job.label}: the first step takes a minute or more.")
+    job.cache.receipt(name).folder.mkdir(parents=True, exist_ok=True)
     folder.mkdir(parents=True, exist_ok=True)
     folder.touch()  # its last use, for eviction
     with compiling(folder, board.say):

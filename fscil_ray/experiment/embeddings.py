@@ -81,12 +81,14 @@ def compute_embeddings(
 
 
 def load_embeddings(job: Job, wanted: list[str]) -> Embeddings:
+    """From the newest shard that has each image."""
     needed = set(wanted)
     parts, found, seconds = [], [], 0.0
-    for name, digests, shard_seconds in _shards(job):
+    for name, digests, shard_seconds in reversed(list(_shards(job))):
         if rows := [row for row, digest in enumerate(digests) if digest in needed]:
             parts.append(load_file(job.cache.fetch(name))["embeddings"][rows])
             found += [digests[row] for row in rows]
+            needed.difference_update(digests)
             seconds += shard_seconds * len(rows) / len(digests)
     return Embeddings(torch.cat(parts), {digest: row for row, digest in enumerate(found)}, seconds)
 

@@ -92,9 +92,14 @@ class Job:
         is_heavy = not has_stored_answers and self.method.make_head({}).heavy
         return is_heavy and self.on_gpu and not self.cautious
 
+    @property
+    def takes_all_images(self) -> bool:
+        """Of a new class, rather than its shots."""
+        return isinstance(self.method, Continual) and self.method.takes_all_images
+
     def supports(self, draw: int) -> list[LabelledImages]:
         split, later = self.split, range(1, len(self.split.protocol.sessions))
-        if isinstance(self.method, Continual) and self.method.takes_all_images:
+        if self.takes_all_images:
             return [self.base_images, *map(split.all_images, later)]
         return [self.base_images, *(split.support(session, draw) for session in later)]
 

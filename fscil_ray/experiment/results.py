@@ -32,13 +32,15 @@ def write_tables(folder: Location, finished: list[tuple[Job, Outcome]]) -> None:
 
 
 def write_split(folder: Location, jobs: list[Job]) -> None:
-    by_seed = {job.seed: job for job in jobs}  # methods share their splits
-    parts = (part for job in by_seed.values() for part in split_tables(job.split, job.draws))
+    """Methods share their splits, but one may have more draws than another, or take all images."""
+    by_seed = {job.seed: job for job in sorted(jobs, key=lambda job: job.draws)}
+    with_all = any(job.takes_all_images for job in jobs)
+    parts = (p for job in by_seed.values() for p in split_tables(job.split, job.draws, with_all))
     write_parts(folder / "split.parquet", parts, SCHEMAS["split"])
 
 
-def split_tables(split: Split, draws: int) -> Iterator[pa.Table]:
-    """One for each draw."""
+def split_tables(split: Split, draws: int, with_all: bool = False) -> Iterator[pa.Table]:
+    """One for each draw. `with_all` adds the training images of the new classes, as `all`."""
     sessions = split.protocol.sessions
     session_of = [session for session, numbers in enumerate(sessions) for _ in numbers]
 
@@ -51,7 +53,8 @@ def split_tables(split: Split, draws: int) -> Iterator[pa.Table]:
         return pa.Table.from_pylist(rows, pa.schema(IMAGE | {"session": WHOLE, "role": TEXT}))
 
     held_out = (("validation", split.queries("validation")), ("test", split.queries("test")))
-    shared = table(("train", split.support(0)), *held_out)
+    every = (("all", split.all_images(s)) for s in range(1, len(sessions)) if with_all)
+    shared = table(("train", split.support(0)), *held_out, *every)
     for draw in range(draws):
         shots = table(*(("train", split.support(s, draw)) for s in range(1, len(sessions))))
         yield with_constants(pa.concat_tables([shared, shots]), {"seed": split.seed, "draw": draw})

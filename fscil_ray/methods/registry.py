@@ -1,10 +1,11 @@
 """The methods by name, users' own included, and the settings that they take."""
 
-import inspect
+import sys
 import uuid
 from functools import cache
 from importlib import import_module
 from importlib.metadata import entry_points
+from pathlib import Path
 from typing import TypeVar
 
 from fscil_ray.cache.keys import key_of
@@ -13,6 +14,7 @@ from fscil_ray.config.sources import SECTIONS, Settings, build_config
 from fscil_ray.errors import UserError
 from fscil_ray.messages import did_you_mean
 from fscil_ray.methods.method import Method
+from fscil_ray.methods.own_code import code_digest
 
 BUILT_IN = (
     *("calibrated", "frozen", "cosine", "savc", "fgde"),
@@ -29,14 +31,18 @@ MethodClass = TypeVar("MethodClass", bound=type[Method])
 
 
 def register(method: MethodClass) -> MethodClass:
-    """A class decorator that makes a user's method known by its `name`."""
+    """A class decorator that makes a user's method known by its `name`.
+
+    Its `version` then also covers its code, so an edit never meets the earlier code's models.
+    """
     if (name := vars(method).get("name")) is None or name in BUILT_IN:
         raise UserError(
             f"Give the method {method.__name__} a name of its own, as in name = 'mine'."
         )
-    try:  # so that an edit never meets models or embeddings of the earlier code
-        method.version = key_of(inspect.getsource(inspect.getmodule(method) or method))
-    except (OSError, TypeError):  # typed in a notebook or at a prompt
+    module = sys.modules.get(method.__module__)
+    if module and Path(getattr(module, "__file__", None) or "").is_file():
+        method.version = key_of(method.version, code_digest(module))
+    else:  # typed in a notebook or at a prompt
         method.version = uuid.uuid4().hex
     for part in {"citation", "departures"} - vars(method).keys():  # its parent's would mislead
         setattr(method, part, "")

@@ -1,6 +1,7 @@
 """One writer for each output folder. A killed writer leaves nothing that blocks the next."""
 
 import logging
+import os
 import threading
 import time
 import uuid
@@ -9,7 +10,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from fscil_ray.errors import JobError, UserError
-from fscil_ray.files import write_json
+from fscil_ray.files import guarded, write_json
 from fscil_ray.locations import Location, RemotePath
 from fscil_ray.locks import try_to_lock
 
@@ -37,8 +38,19 @@ def _locked(folder: Path) -> Iterator[Callable[[], None]]:
     folder.mkdir(parents=True, exist_ok=True)
     if not (lock := try_to_lock(folder / ".lock", patient=True)):
         raise _taken(folder)
+    claimed = folder.stat()
+
+    def check() -> None:
+        """Writing on would make the folder anew, and leave half of the results in each."""
+        if not (folder.exists() and os.path.samestat(folder.stat(), claimed)):
+            raise JobError(
+                f"{folder} was moved or deleted while this command ran. Run the same command with "
+                "its new place as --out: it resumes."
+            )
+
     try:
-        yield lambda: None
+        with guarded(folder, check):
+            yield check
     finally:
         lock.release()
 

@@ -98,6 +98,13 @@ class OutFolder:
             (self.path / name).unlink(missing_ok=True)
 
 
+def not_anew(folder: Location, kind: str) -> UserError:
+    return UserError(
+        f"{folder} already holds this {kind}, and --no-cache replaces no results. Choose another "
+        "--out."
+    )
+
+
 def check_writable(out: Location) -> None:
     if isinstance(out, Path):
         nearest = next(path for path in (out, *out.parents) if os.path.lexists(path))

@@ -5,13 +5,13 @@ sweep wait in a journal of small files.
 """
 
 import json
-from contextlib import suppress
 from dataclasses import asdict
 from fnmatch import fnmatchcase
 from typing import Any
 
 import pyarrow as pa
 
+from fscil_ray.errors import UserError
 from fscil_ray.files import children, read_json, write_json
 from fscil_ray.locations import Location
 from fscil_ray.outputs.run_folder import OVERALL_METRICS, SESSION_METRICS
@@ -36,8 +36,12 @@ def read_trials(folder: Location) -> list[Trial]:
     """The journal is read first: an entry that vanishes meanwhile is in the table by then."""
     latest = []
     for entry in _journal(folder):
-        with suppress(FileNotFoundError):
+        try:
             latest.append(Trial(**read_json(entry)))
+        except FileNotFoundError:
+            continue
+        except (ValueError, TypeError) as error:
+            raise UserError(f"{entry} is damaged. Delete it, and its trial runs again.") from error
     rows = read_table(folder / TRIALS).to_pylist() if (folder / TRIALS).exists() else []
     trials = {trial.number: trial for trial in [*map(_trial, rows), *latest]}
     return [trials[number] for number in sorted(trials)]

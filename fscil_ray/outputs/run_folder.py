@@ -5,6 +5,8 @@ from typing import Any
 
 import pyarrow as pa
 
+from fscil_ray.config.schema import FROM_SCRATCH
+from fscil_ray.config.sources import read_yaml
 from fscil_ray.locations import AnyPath, Location, locate
 from fscil_ray.outputs.folder import read_manifest
 from fscil_ray.outputs.tables import REAL, TEXT, WHOLE, read_table
@@ -43,6 +45,34 @@ class Run:
     def summary(self) -> pa.Table:
         """A row for each method, seed and draw."""
         return self.table("summary")
+
+    def title(self, method: str) -> str:
+        """The method's name, with the marks of whatever sets its rows apart."""
+        facts = self.manifest["methods"][method]
+        marks = {"†": facts.get("trains_in_sessions"), "‡": self.has_seen_the_classes(method)}
+        return " ".join(
+            [facts.get("title", method), *(m for m, applies in marks.items() if applies)]
+        )
+
+    def is_pretrained(self, method: str) -> bool:
+        facts = self.manifest["methods"][method]
+        if "pretrained" in facts:
+            return facts["pretrained"]
+        # Release 0.2 recorded only whether any method was. These were those that it left random.
+        randoms = ["resnet12", "resnet20"]
+        if self._is_from_scratch and facts["train"] and method != "calibrated":
+            randoms.append("resnet18.tv_in1k")
+        if (weights := self.manifest["identity"].get("weights")) and facts["backbone"] in randoms:
+            return bool(read_yaml(self.folder / CONFIG).get("pretrained"))
+        return bool(weights)
+
+    def has_seen_the_classes(self, method: str) -> bool:
+        """Whether it has pretrained weights under a protocol that starts from random ones."""
+        return self._is_from_scratch and self.is_pretrained(method)
+
+    @property
+    def _is_from_scratch(self) -> bool:
+        return self.manifest["identity"].get("protocol.name") in FROM_SCRATCH
 
     def table(self, name: str) -> pa.Table:
         return read_table(self.folder / f"{name}.parquet")

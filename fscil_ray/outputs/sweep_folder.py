@@ -5,10 +5,10 @@ from functools import cached_property
 from typing import Any
 
 from fscil_ray.errors import UserError
-from fscil_ray.files import write_bytes
 from fscil_ray.locations import AnyPath, Location, locate
-from fscil_ray.outputs.folder import read_manifest
-from fscil_ray.outputs.ledger import read_trials
+from fscil_ray.outputs.folder import MANIFEST, read_manifest
+from fscil_ray.outputs.ledger import TRIALS, read_trials
+from fscil_ray.outputs.replacing import check_replaceable, write_output
 from fscil_ray.outputs.trial import Trial, best_per_base_count, pareto_front, ranked
 
 WINNER = "best.yaml"
@@ -50,10 +50,16 @@ class Sweep:
         """The best trial so far, as a file for `run`."""
         return self.folder / WINNER if (self.folder / WINNER).exists() else None
 
-    def save_winner(self, path: AnyPath) -> None:
+    def save_winner(self, path: AnyPath, *, force: bool = False) -> None:
+        """Only with `force` does it replace a file that someone has made or changed."""
         if self.best_config is None:
             raise UserError(f"{self.folder} has no winner to save yet.")
-        write_bytes(locate(path), self.best_config.read_bytes())
+        file, content = locate(path), self.best_config.read_bytes()
+        if str(file) in (str(self.folder / name) for name in (MANIFEST, TRIALS, "split.parquet")):
+            raise UserError(f"{file} is a part of the sweep. Choose another name.")
+        if not (file.exists() and file.read_bytes() == content):
+            check_replaceable(file, kind="winner", force=force)
+        write_output(file, content, "winner")
 
 
 def open_sweep(folder: AnyPath | Location) -> Sweep:

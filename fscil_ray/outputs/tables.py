@@ -23,7 +23,10 @@ def write_rows(path: Location, rows: Iterable[dict[str, Any]], schema: pa.Schema
 
 def write_parts(path: Location, parts: Iterable[pa.Table], schema: pa.Schema) -> None:
     """Small parts are joined, as each row group repeats the dictionaries of its columns."""
-    with atomic(path) as draft, parquet.ParquetWriter(draft, schema) as writer:
+    with (
+        atomic(path) as draft,
+        parquet.ParquetWriter(draft, schema, write_page_checksum=True) as writer,
+    ):
         held, rows = [], 0
         for part in parts:
             held.append(part.select(schema.names))
@@ -44,8 +47,8 @@ def read_table(path: Location, **options: Any) -> pa.Table:
     """Takes the options of `parquet.read_table`, whose imports a plain read is spared."""
     try:
         source = pa.BufferReader(path.read_bytes())
-        return (
-            parquet.read_table(source, **options) if options else parquet.ParquetFile(source).read()
-        )
-    except (OSError, pa.ArrowInvalid) as error:
+        if options:
+            return parquet.read_table(source, page_checksum_verification=True, **options)
+        return parquet.ParquetFile(source, page_checksum_verification=True).read()
+    except (OSError, pa.ArrowException) as error:
         raise UserError(f"Cannot read {path}: {error}") from error

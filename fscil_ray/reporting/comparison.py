@@ -44,7 +44,7 @@ class Entry:
 
     @property
     def name(self) -> str:
-        title = self.facts.get("title", self.method) + " †" * self.trains_in_sessions
+        title = self.run.title(self.method)
         return title + f" ({', '.join(self.details)})" * bool(self.details)
 
     @property
@@ -52,13 +52,9 @@ class Entry:
         return self.name + f" on {self.backbone}" * self.shows_backbone
 
     @property
-    def trains_in_sessions(self) -> bool:
-        return self.facts.get("trains_in_sessions", False)
-
-    @property
     def has_random_weights(self) -> bool:
         """Whether another seed would give it another backbone."""
-        return bool(self.facts["train"]) or "weights" not in self.run.manifest["identity"]
+        return bool(self.facts["train"]) or not self.run.is_pretrained(self.method)
 
     @property
     def settings(self) -> dict[str, Any]:
@@ -107,16 +103,23 @@ class Comparison:
 
 
 def comparisons(runs: Iterable[Run]) -> list[Comparison]:
-    entries, splits = defaultdict[str, list[Entry]](list), {}
+    """One for each split, and another for the methods whose weights may have seen its classes."""
+    entries, splits = defaultdict[tuple[str, bool], list[Entry]](list), {}
     for run in runs:
         identity, split = run.manifest["identity"], run.table("split")
         first = split.filter(compute.field("seed") == compute.min(split["seed"]))
-        first = first.filter(compute.field("draw") == 0)
+        first = first.filter((compute.field("draw") == 0) & (compute.field("role") != "all"))
         # The same first draw from the same images implies the same further seeds and draws.
         key = key_of(identity["data_fingerprint"], identity["protocol.classes"], first.to_pydict())
-        entries[key] += _entries(run, tests=first.filter(compute.field("role") == "test"))
+        for entry in _entries(run, tests=first.filter(compute.field("role") == "test")):
+            entries[key, run.has_seen_the_classes(entry.method)].append(entry)
         splits[key] = first
-    return [Comparison(_ranked(_told_apart(entries[key])), splits[key]) for key in splits]
+    return [
+        Comparison(_ranked(_told_apart(entries[key, has_seen])), split)
+        for key, split in splits.items()
+        for has_seen in (False, True)
+        if entries[key, has_seen]
+    ]
 
 
 def _entries(run: Run, tests: pa.Table) -> Iterator[Entry]:

@@ -10,7 +10,8 @@ from fscil_ray.reporting.comparison import Comparison, Entry
 from fscil_ray.reporting.inference import Estimate, difference
 from fscil_ray.reporting.ranking import Lag, lags, standings
 from fscil_ray.reporting.scores import Metric, scores
-from fscil_ray.tables.run import BREAKS_EMDS7
+from fscil_ray.tables.published import Reproduction, published_table
+from fscil_ray.tables.run import footnotes
 from fscil_ray.tables.table import Measure, Standing, Table, spread, table
 
 LAST_SESSION: dict[Metric, str] = {
@@ -56,6 +57,15 @@ def sessions(comparison: Comparison) -> Table:
     note = "Session 0 is the same in a seed's draws, so its deviation is over seeds."
     title = "Test accuracy (%) after each session"
     return _ranking(title, comparison.entries, each | ALL_SESSIONS, note)
+
+
+def published(comparison: Comparison) -> Table | None:
+    ends = 0, comparison.session_count - 1
+    rows = []
+    for entry in comparison.entries:
+        first, last = (measure(entry.after_session(session)) for session in ends)
+        rows.append(Reproduction(entry.name, first, last, entry.facts.get("published")))
+    return published_table(rows)
 
 
 def behind_best(comparison: Comparison) -> list[Lag]:
@@ -159,7 +169,7 @@ def _ranking(
         SPREAD,
         *notes,
         *legend,
-        BREAKS_EMDS7 * any(entry.trains_in_sessions for entry in entries),
+        *footnotes(entry.name for entry in entries),
     )
 
 

@@ -72,6 +72,7 @@ class ComparisonContents:
     data: Path | None  # where the images have moved
     board: ProgressBoard
     miss: Callable[[str, str], None]  # takes what is left out, and why
+    reusing: bool  # an earlier report's maps and plots
 
     def __post_init__(self) -> None:
         manifests = [run.manifest for run in self.comparison.runs]
@@ -85,6 +86,8 @@ class ComparisonContents:
     def topics(self, with_models: bool) -> Iterator[Topic]:
         comparison = self.comparison
         yield self._accuracy()
+        if published := tables.published(comparison):
+            yield Topic("Published figures", {"published": published})
         if comparison.entries[1:]:
             yield self._differences()
         yield self._classes()
@@ -204,7 +207,7 @@ class ComparisonContents:
         from fscil_ray.reporting.probes import probing  # torch takes seconds to import
 
         found, reasons = {}, {}
-        with probing(self.images, self.board) as probe:
+        with probing(self.images, self.board, self.reusing) as probe:
             for entry in self.detailed:
                 try:
                     found[entry] = look(probe(entry))

@@ -84,7 +84,7 @@ def _sessions(comparison: Comparison) -> str:
 
 
 def _backbone(entry: Entry) -> str:
-    pretrained = "weights" in entry.run.manifest["identity"]
+    pretrained = entry.run.is_pretrained(entry.method)
     return f"{entry.backbone}, from {'pretrained' if pretrained else 'random'} weights"
 
 

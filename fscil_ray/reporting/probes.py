@@ -42,6 +42,7 @@ class Probe:
 
     job: Job
     board: ProgressBoard
+    reusing: bool  # an earlier report's maps and plots
 
     @property
     def device(self) -> torch.device:
@@ -67,7 +68,9 @@ class Probe:
         taught = [(images.digests, images.labels) for images in job.supports(0)]
         inputs = VERSION, compute.__name__, job.method.model_dump(), taught, digests, labels
         name = f"probes/{job.model_key}-{key_of(inputs, training_history(job))}.safetensors"
-        if not job.cache.has(name):
+        if self.reusing and job.cache.has(name):
+            self.board.say("Reusing maps and embedding plots from the cache.")
+        else:
             with torch.random.fork_rng(devices=[]), torch.no_grad():
                 job.cache.write(name, tensor_bytes({"values": compute(digests, labels)}))
         return load_file(job.cache.fetch(name))["values"]
@@ -122,7 +125,9 @@ class Probe:
 
 
 @contextmanager
-def probing(images: RunImages, board: ProgressBoard) -> Iterator[Callable[[Entry], Probe]]:
+def probing(
+    images: RunImages, board: ProgressBoard, reusing: bool
+) -> Iterator[Callable[[Entry], Probe]]:
     """Plans the run again, as its models are in the cache under keys of their inputs."""
     if images.catalog.fingerprint != images.identity["data_fingerprint"]:
         raise UserError(f"The images in {images.data} or their labels have changed since the run.")
@@ -143,7 +148,7 @@ def probing(images: RunImages, board: ProgressBoard) -> Iterator[Callable[[Entry
             job = job.suited_to(planner.nodes())
             cache.keep(job.model_key, [job.model_key])
             _check_stored(job, entry)
-            return Probe(job, board)
+            return Probe(job, board, reusing)
 
         yield probe
 

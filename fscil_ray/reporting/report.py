@@ -32,7 +32,7 @@ class Section:
 
 class Report:
     """`methods` are shown in detail, `data` is where the images have moved, and without `models`
-    there are no activation maps or embedding plots."""
+    there are no activation maps or embedding plots. Without `cache`, they are drawn anew."""
 
     def __init__(
         self,
@@ -40,6 +40,7 @@ class Report:
         methods: str | Sequence[str] = (),
         data: AnyPath | None = None,
         models: bool = True,
+        cache: bool = True,
     ) -> None:
         self.folders = list({str(place): place for place in map(locate, folders)}.values())
         if not self.folders:
@@ -57,8 +58,10 @@ class Report:
         several = len(compared) + len(sweeps) > 1
         self.sections = []
         for number, comparison in enumerate(compared, 1):
-            contents = ComparisonContents(comparison, methods, moved, self.board, self.miss)
+            contents = ComparisonContents(comparison, methods, moved, self.board, self.miss, cache)
             title = ", ".join(run.folder.name for run in comparison.runs)
+            if (first := comparison.entries[0]).run.has_seen_the_classes(first.method):
+                title += ", with pretrained weights"
             prefix, topics = f"split-{number}-" * several, list(contents.topics(models))
             self.sections.append(Section(f"Split {number}: " * several + title, prefix, topics))
         if compared:

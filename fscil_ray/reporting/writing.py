@@ -7,8 +7,9 @@ from contextlib import suppress
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from fscil_ray.errors import UserError
-from fscil_ray.files import children, read_json, write_bytes, write_json
+from fscil_ray.files import children, read_json, write_json
 from fscil_ray.locations import Location
+from fscil_ray.outputs.replacing import check_replaceable, is_a_users, write_output
 from fscil_ray.reporting.fonts import fonts_for
 from fscil_ray.reporting.report import Report
 from fscil_ray.tables.formats import CSV_ENCODING, as_csv, as_latex, as_markdown
@@ -17,22 +18,27 @@ from fscil_ray.tables.table import Table, is_bold
 PAGE, FOLDER, LISTING = "report.html", "report", ".files.json"
 
 
-def write_report(report: Report, out: Location) -> None:
-    folder, earlier, pictures = out / FOLDER, set[str](), dict[str, str]()
-    with suppress(FileNotFoundError):
+def write_report(report: Report, out: Location, force: bool = False) -> None:
+    """Writes nothing if it would replace a file that someone has made or changed."""
+    folder, earlier = out / FOLDER, set[str]()
+    check_replaceable(out / PAGE, kind="report", force=force)  # before the long drawing
+    files = dict(_files(report))
+    check_replaceable(*(folder / name for name in files), kind="report", force=force)
+    with suppress(FileNotFoundError, ValueError):
         earlier = set(read_json(folder / LISTING))
-    written = []
-    for name, content in _files(report):
-        write_bytes(folder / name, content)
-        written.append(name)
-        if name.endswith(".png"):
-            pictures[name.removesuffix(".png")] = b64encode(content).decode()
+    for name, content in files.items():
+        write_output(folder / name, content, "report")
     # An earlier report's figure could pass for this one's. A user's own files stay.
     for file in children(folder):
-        if file.name in earlier and file.name not in written:
+        if file.name in earlier - files.keys() and (force or not is_a_users(file, "report")):
             file.unlink()
-    write_json(folder / LISTING, written)
-    write_bytes(out / PAGE, _page(report, pictures).encode(errors="replace"))
+    write_json(folder / LISTING, list(files))
+    pictures = {
+        name.removesuffix(".png"): b64encode(content).decode()
+        for name, content in files.items()
+        if name.endswith(".png")
+    }
+    write_output(out / PAGE, _page(report, pictures).encode(errors="replace"), "report")
 
 
 def _files(report: Report) -> Iterator[tuple[str, bytes]]:

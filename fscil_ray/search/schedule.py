@@ -11,6 +11,7 @@ from fscil_ray.experiment.fallback import plainer
 from fscil_ray.experiment.job import Job
 from fscil_ray.experiment.placement import Lacking, Placement
 from fscil_ray.experiment.sessions import Result, needs_device
+from fscil_ray.messages import counted
 from fscil_ray.search.progression import OpenTrial, Progression
 
 MOST_LOSSES = 3
@@ -89,6 +90,9 @@ class Schedule:
             return
         keys = {job.model_key for job in opened.jobs}
         self.claims.cache.keep(f"trial-{opened.trial.number}", keys)
+        if reused := sum(bool(job.recipe) and not job.needs_training for job in opened.jobs):
+            models = counted(reused, "trained model")
+            log.info(f"Trial {opened.trial.number} reuses {models} from the cache.")
         busy = [job.scores_on_gpu or needs_device(job, "validation") for job in opened.jobs]
         cached = [job for job, needs in zip(opened.jobs, busy, strict=True) if not needs]
         self.waiting += [Task(opened, [j]) for j, b in zip(opened.jobs, busy, strict=True) if b]

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from fscil_ray.config.schema import Config
+from fscil_ray.config.schema import FROM_SCRATCH, Config
 from fscil_ray.config.sources import Settings, build_config
 from fscil_ray.data.division import Division
 from fscil_ray.data.protocol import Protocol, resolve_protocol
@@ -53,6 +53,7 @@ class TrialPlanner:
         for keys in INTERACTING:
             for point in self.corners(keys):
                 self.jobs(point)
+        self._refuse_unequal_starts(settings.name)
 
     def corners(self, keys: tuple[str, ...]) -> list[Settings]:
         dimensions = self.space.dimensions
@@ -68,6 +69,16 @@ class TrialPlanner:
     def always_new(self, role: Role) -> int:
         """The number of the first class that is new in every trial."""
         return self._task(self.protocol, role)[0].base_classes
+
+    def _refuse_unequal_starts(self, protocol: str | None) -> None:
+        points = self.corners(("backbone", "pretrained", "method.name"))
+        jobs = (self.jobs(point)[0] for point in points if protocol in FROM_SCRATCH)
+        if len({bool(job.backbone.weights) for job in jobs}) > 1:
+            raise UserError(
+                f"{protocol} starts from random weights, as pretrained ones may have seen its "
+                "classes. This search would rank the two together. Set pretrained=false, or "
+                "search the pretrained ones apart."
+            )
 
     def _model_defaults(self) -> Settings:
         """Methods that are searched against each other share one backbone, unless told not to."""

@@ -1,13 +1,14 @@
 """A run's session table for each method, and its summary."""
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 from rich.console import RenderableType
 
 from fscil_ray.messages import counted
 from fscil_ray.outputs.run_folder import Run
+from fscil_ray.tables.published import Reproduction, published_table
 from fscil_ray.tables.table import spread, table
 
 SESSION_COLUMNS = {
@@ -25,14 +26,16 @@ SUMMARY_ROWS = {
     "hm_base_novel": "HM base/new",
 }
 BREAKS_EMDS7 = "† Sessions train the backbone or replay images, which the EMDS-7 protocol forbids."
+HAS_SEEN = (
+    "‡ Starts from pretrained weights, where the protocol starts from random ones. They may have "
+    "seen its classes, so it is not ranked with the others."
+)
 
 Rows = list[dict[str, Any]]
 
 
 def run_tables(run: Run) -> Iterator[RenderableType]:
-    methods = run.manifest["methods"]
-    marks = {name: " †" * facts.get("trains_in_sessions", 0) for name, facts in methods.items()}
-    titles = {name: facts.get("title", name) + marks[name] for name, facts in methods.items()}
+    titles = {name: run.title(name) for name in run.manifest["methods"]}
     # A seed's draws share session 0, and would give it a deviation that is too small.
     results = [row for row in run.results.to_pylist() if row["session"] or not row["draw"]]
     for (method, backbone), rows in _grouped(results, "method", "backbone").items():
@@ -44,22 +47,36 @@ def run_tables(run: Run) -> Iterator[RenderableType]:
                 for key, draws in _grouped(rows, "session", "classes").items()
             ),
         )
-    summaries = _grouped(run.summary.to_pylist(), "method", "backbone")
-    yield table(
-        f"Mean ± deviation over n draws, from {counted(run.manifest['identity']['seeds'], 'seed')}",
-        ["method", "backbone", "n", *SUMMARY_ROWS.values()],
-        (
-            [
-                titles[method],
-                backbone,
-                len(rows),
-                *(spread(r[c] for r in rows) for c in SUMMARY_ROWS),
-            ]
-            for (method, backbone), rows in summaries.items()
-        ),
-    )
-    if any(marks.values()):
-        yield BREAKS_EMDS7
+    summaries, seeds = run.summary.to_pylist(), counted(run.manifest["identity"]["seeds"], "seed")
+    headings = {
+        False: f"Mean ± deviation over n draws, from {seeds}",
+        True: "With pretrained weights",
+    }
+    for has_seen, heading in headings.items():
+        chosen = [row for row in summaries if run.has_seen_the_classes(row["method"]) == has_seen]
+        lines = [
+            [titles[name], backbone, len(rows), *(spread(r[c] for r in rows) for c in SUMMARY_ROWS)]
+            for (name, backbone), rows in _grouped(chosen, "method", "backbone").items()
+        ]
+        if lines:
+            yield table(heading, ["method", "backbone", "n", *SUMMARY_ROWS.values()], lines)
+    yield from footnotes(titles.values())
+    if published := published_table(_reproductions(run, results)):
+        yield published
+
+
+def footnotes(titles: Iterable[str]) -> list[str]:
+    """What the marks in these titles mean."""
+    marks = "".join(titles)
+    return [note for note in (BREAKS_EMDS7, HAS_SEEN) if note[0] in marks]
+
+
+def _reproductions(run: Run, results: Rows) -> Iterator[Reproduction]:
+    for (method,), rows in _grouped(results, "method").items():
+        sessions = list(_grouped(rows, "session").values())
+        first, last = (spread(row["accuracy"] for row in sessions[end]) for end in (0, -1))
+        published = run.manifest["methods"][method].get("published")
+        yield Reproduction(run.title(method), first, last, published)
 
 
 def _grouped(rows: Rows, *columns: str) -> dict[tuple, Rows]:

@@ -5,8 +5,10 @@ from collections import defaultdict
 from collections.abc import Sequence
 
 from fscil_ray.config.schema import Config
+from fscil_ray.data.split import Role
 from fscil_ray.experiment.embeddings import seconds_to_embed, unembedded
 from fscil_ray.experiment.job import Job
+from fscil_ray.experiment.learning import unlearned_draws
 from fscil_ray.experiment.placement import gpu_problems
 from fscil_ray.hardware import Node
 from fscil_ray.messages import counted, duration, first_few
@@ -53,6 +55,28 @@ def announce_gpu_problems(job: Job, nodes: Sequence[Node]) -> None:
     """Says why GPUs that the machines have go unused."""
     for problem in gpu_problems(nodes) if job.device != "cpu" else ():
         log.info(problem if job.on_gpu else f"{problem} This command uses the CPU.")
+
+
+def announce_reuse(jobs: list[Job], role: Role) -> None:
+    """Says what the jobs take from the cache."""
+    trained = [job for job in jobs if not job.needs_training]
+    wanted, owners, sessions = defaultdict(set), {}, 0
+    for job in trained:
+        if job.method.learns_in_sessions:
+            sessions += job.draws - len(unlearned_draws(job, role))
+        else:
+            wanted[job.embedding_key].update(job.digests(role))
+            owners[job.embedding_key] = job
+    embedded = sum(len(wanted[k]) - len(unembedded(j, list(wanted[k]))) for k, j in owners.items())
+    found = []
+    if models := [job.label for job in trained if job.recipe]:
+        found.append(f"{counted(len(models), 'trained model')} ({first_few(models, '; ')})")
+    if embedded:
+        found.append(counted(embedded, "embedded image"))
+    if sessions:
+        found.append(f"the trained sessions of {counted(sessions, 'draw')}")
+    if found:
+        log.info(f"Reusing from the cache: {', '.join(found)}. --no-cache computes all anew.")
 
 
 def announce_time(jobs: list[Job], on_this_cpu: bool) -> None:

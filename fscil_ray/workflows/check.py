@@ -9,8 +9,8 @@ from fscil_ray.data.catalog import open_catalog
 from fscil_ray.data.survey import Survey, survey
 from fscil_ray.distributed.grants import granted_cpus
 from fscil_ray.errors import UserError
-from fscil_ray.files import write_bytes
 from fscil_ray.locations import AnyPath
+from fscil_ray.outputs.replacing import check_replaceable, write_output
 from fscil_ray.progress import ProgressBoard, RunningTasks
 
 
@@ -25,6 +25,7 @@ def check(
     sheet: AnyPath | None = None,
     image_size: int = 224,
     resize: str = "pad",
+    force: bool = False,
     quiet: bool = False,
 ) -> Survey:
     """Unreadable files are listed, not raised. `sheet` gets a few images a class, as a model
@@ -36,6 +37,8 @@ def check(
         raise UserError(f"--sheet {sheet}: give a file name that ends in .png or .pdf.")
     if file and file.parent != root and file.is_relative_to(root):
         raise UserError(f"--sheet {sheet} would become one of the images. Choose a place outside.")
+    if file:
+        check_replaceable(file, kind="sheet", force=force)
     with nullcontext() if quiet else live_view(board.tasks, list):
         found, readable = survey(open_catalog(root, granted_cpus()), board, granted_cpus())
         if file and readable.samples:
@@ -43,6 +46,6 @@ def check(
             from fscil_ray.reporting.figures.style import drawn
 
             figure = drawn(lambda: contact_sheet(readable, view.image_size, view.resize))
-            write_bytes(file, figure.as_bytes(file.suffix.lower()[1:]))
+            write_output(file, figure.as_bytes(file.suffix.lower()[1:]), "sheet")
             board.say(f"Wrote {sheet}.")
     return found

@@ -31,10 +31,15 @@ from fscil_ray.files import children
 from fscil_ray.hardware import CPU, Node
 from fscil_ray.heads.prototypes import State
 from fscil_ray.locations import AnyPath, Location, locate
-from fscil_ray.methods.registry import checked_config
+from fscil_ray.methods.registry import BUILT_IN, checked_config
 from fscil_ray.outputs.exclusion import sole_writer
-from fscil_ray.outputs.folder import check_writable
-from fscil_ray.workflows.announcing import announce_gpu_problems, announce_methods, announce_time
+from fscil_ray.outputs.folder import check_writable, not_anew
+from fscil_ray.workflows.announcing import (
+    announce_gpu_problems,
+    announce_methods,
+    announce_reuse,
+    announce_time,
+)
 from fscil_ray.workflows.workspace import open_workspace
 
 ONLY_FOR_RUNS = ("seeds", "draws", "workers", "protocol.")
@@ -51,6 +56,7 @@ def fit(
     preset: str | None = None,
     config: AnyPath | None = None,
     settings: Mapping[str, Any] | None = None,
+    cache: bool = True,
     quiet: bool = False,
 ) -> Classifier:
     """Learns every class of `data`, saves the model in the folder `out`, and returns it.
@@ -63,14 +69,18 @@ def fit(
     if not isinstance(folder := locate(out), Path):
         raise UserError(f"{folder}: a model must be in a local or mounted folder.")
 
-    with open_workspace(data, folder, None, None, quiet, _check_usable) as workspace:
+    with open_workspace(data, folder, None, None, quiet, cache, _check_usable) as workspace:
         planner, once = workspace.planner, _without_run_settings(asked)
         [job] = planner.jobs(once, *_everything(planner.catalog, once))
-        identity = _identity(job)
-        if not _holds(folder, identity):
+        if _holds(folder, job):
+            if not cache:
+                raise not_anew(folder, "model")
+        else:
+            asked_for = job
             place(job, [this_machine()])  # refuses at once what cannot fit
             announce_methods(asked, [job])
             announce_gpu_problems(job, planner.nodes())
+            announce_reuse([job], "test")
             with torch.random.fork_rng(devices=[]):
                 job, state, calibration = _fit_one_way_or_another(job, once, planner)
                 network = load_base_model(job, CPU)
@@ -79,8 +89,9 @@ def fit(
                     "Too few images to learn how a class varies, so it goes without whitening."
                 )
             with sole_writer(folder):
-                if not _holds(folder, identity):
-                    save_model(folder, job, network, state, calibration, identity)
+                if not _holds(folder, asked_for):
+                    origin = _identity(job), asked_for.precision
+                    save_model(folder, job, network, state, calibration, *origin)
     return Classifier(folder, device=job.device)
 
 
@@ -153,10 +164,17 @@ def _identity(job: Job) -> str:
     return key_of(method, job.backbone.identity, job.pack.resize, data)
 
 
-def _holds(folder: Path, identity: str) -> bool:
+def _holds(folder: Path, job: Job) -> bool:
+    """Whether the folder has this job's model. Refuses one that has another."""
     if not (folder / stored.FACTS).exists():
         return False
-    if stored.read_facts(folder).fitted_from != identity:
+    facts, is_own = stored.read_facts(folder), job.method.name not in BUILT_IN
+    if is_own and facts.method["version"] != job.method.version:
+        raise UserError(
+            f"{folder} holds a model from other code of {job.method.name}. Choose another --out."
+        )
+    other_precision = facts.precisions and job.precision not in facts.precisions
+    if facts.fitted_from != _identity(job) or other_precision:
         raise UserError(
             f"{folder} holds a model from other images or settings. Choose another --out, or teach "
             "that model more with 'fscil add'."

@@ -16,14 +16,17 @@ def report(
     methods: str | Sequence[str] = (),
     data: AnyPath | None = None,
     models: bool = True,
+    force: bool = False,
+    cache: bool = True,
     quiet: bool = False,
 ) -> Report:
     """Writes `report.html` and `report/` in `out`, or else in the first folder. Trains nothing.
 
-    What cannot be drawn is named on the page, and in the result's `missing`.
+    What cannot be drawn is named on the page, and in the result's `missing`. Only with `force` does
+    it replace a file that someone has made or changed. Without `cache`, it draws its maps anew.
     """
-    opened = Report(*folders, methods=methods, data=data, models=models)
+    opened = Report(*folders, methods=methods, data=data, models=models, cache=cache)
     check_writable(place := locate(out) if out else opened.folders[0])
     with nullcontext() if quiet else live_view(opened.board.tasks, list):
-        write_report(opened, place)
+        write_report(opened, place, force)
     return opened

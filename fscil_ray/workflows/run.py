@@ -6,13 +6,14 @@ from typing import Any
 
 from fscil_ray.classifier.building import save_runs_model
 from fscil_ray.classifier.folder import FACTS
-from fscil_ray.config.schema import SPEED_ONLY
-from fscil_ray.config.sources import flatten, merged_settings, override, write_config
+from fscil_ray.config.schema import SPEED_ONLY, Config
+from fscil_ray.config.sources import as_yaml, flatten, merged_settings, override
 from fscil_ray.data.catalog import Catalog
 from fscil_ray.data.index_lists import write_index_list
 from fscil_ray.distributed.pipeline import run_jobs
 from fscil_ray.errors import Failure, JobError
 from fscil_ray.experiment.defaults import with_defaults
+from fscil_ray.experiment.departures import published_facts
 from fscil_ray.experiment.job import Job
 from fscil_ray.experiment.placement import most_demanding
 from fscil_ray.experiment.results import write_tables
@@ -20,12 +21,14 @@ from fscil_ray.experiment.sessions import Outcome, Result
 from fscil_ray.locations import AnyPath, Location, locate
 from fscil_ray.messages import bullets
 from fscil_ray.methods.registry import checked_config
-from fscil_ray.outputs.folder import OutFolder
+from fscil_ray.outputs.folder import OutFolder, not_anew
+from fscil_ray.outputs.replacing import write_beside_edits
 from fscil_ray.outputs.run_folder import CONFIG, MODEL, SCHEMAS, Run, open_run
 from fscil_ray.workflows.announcing import (
     announce_gpu_problems,
     announce_methods,
     announce_protocol,
+    announce_reuse,
     announce_time,
 )
 from fscil_ray.workflows.workspace import open_workspace
@@ -48,11 +51,13 @@ def run(
     settings: Mapping[str, Any] | None = None,
     address: str | None = None,
     wait: float | str | None = None,
+    cache: bool = True,
     quiet: bool = False,
 ) -> Run:
     """Trains each method on the base classes, runs the sessions, and writes the tables to `out`.
 
     `settings` holds dotted keys, as `--set` does. It and the named arguments override `config`.
+    Without `cache`, nothing that an earlier command computed is reused.
     Raises UserError for bad input, before any training, and JobError if a model failed.
     """
     named = {
@@ -66,7 +71,7 @@ def run(
     asked = checked_config(merged_settings(config, preset, settings, named))
 
     place = locate(out)
-    with open_workspace(data, place, address, wait, quiet) as workspace:
+    with open_workspace(data, place, address, wait, quiet, cache) as workspace:
         planner = workspace.planner
         plan, division = planner.protocol(asked.protocol)
         resolved = with_defaults(override(asked, plan.as_settings()))
@@ -81,6 +86,8 @@ def run(
         }
         folder = OutFolder(place, "run", identity)
         if _is_complete(folder):
+            if not cache:
+                raise not_anew(folder.path, "run")
             log.info(f"{folder.path} already holds this run.")
             return open_run(folder.path)
 
@@ -90,25 +97,34 @@ def run(
             placement = most_demanding(placements, planner.nodes())
             jobs = [job.suited_to(planner.nodes()) for job in jobs]
             announce_gpu_problems(jobs[0], planner.nodes())
+            announce_reuse(jobs, "test")
             log.info(f"Running with {placement.describe()}, in {jobs[0].number_format}.")
             facts = {
-                "methods": _methods_facts(jobs),
+                "methods": _methods_facts(resolved, jobs),
                 "notes": [*planner.catalog.notes, *division.notes],
             }
             with workspace.writing_to(folder, placement, **facts):
-                write_config(folder.path / CONFIG, resolved)
-                _save(folder, planner.catalog, run_jobs(jobs, "test", cluster, keep_head=True))
+                write_beside_edits(folder.path / CONFIG, as_yaml(resolved), "config")
+                ran = run_jobs(jobs, "test", cluster, keep_head=True)
+                _save(folder, planner.catalog, ran)
+                # A job may have run again in another precision.
+                folder.finish(methods=_methods_facts(resolved, [job for job, _ in ran]))
     return open_run(folder.path)
 
 
-def _methods_facts(jobs: list[Job]) -> dict[str, Any]:
-    return {job.method.name: method_facts(job) for job in jobs if job.seed == 0}
+def _methods_facts(config: Config, jobs: list[Job]) -> dict[str, Any]:
+    return {
+        job.method.name: method_facts(job) | {"published": published_facts(config, job)}
+        for job in jobs
+        if job.seed == 0
+    }
 
 
 def method_facts(job: Job) -> dict[str, Any]:
     return {
         "title": job.title,
         "backbone": job.backbone.name,
+        "pretrained": bool(job.backbone.weights),
         "precision": job.number_format,
         "trains_in_sessions": job.method.learns_in_sessions,
         "settings": job.method.model_dump(),
@@ -143,4 +159,3 @@ def _save(folder: OutFolder, catalog: Catalog, pairs: list[tuple[Job, Result]]) 
     if failures := [f"{job.label}: {r.reason}" for job, r in pairs if isinstance(r, Failure)]:
         kept = f"\nThe other results are in {folder.path}." if finished else ""
         raise JobError(f"{len(failures)} of {len(jobs)} models failed:{bullets(failures)}{kept}")
-    folder.finish(methods=_methods_facts(jobs))  # a job may have run again in another precision

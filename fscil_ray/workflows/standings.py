@@ -2,9 +2,10 @@
 
 import logging
 
-from fscil_ray.config.sources import write_config
+from fscil_ray.config.sources import as_yaml
 from fscil_ray.outputs.folder import OutFolder
 from fscil_ray.outputs.ledger import Ledger
+from fscil_ray.outputs.replacing import write_beside_edits
 from fscil_ray.outputs.sweep_folder import WINNER
 from fscil_ray.outputs.trial import Trial, best_per_base_count, pareto_front, ranked
 from fscil_ray.search.trials import TrialPlanner
@@ -44,7 +45,8 @@ class Standings:
                 keys = {job.model_key for job in jobs}
                 self.planner.job_planner.cache.keep(f"leader-{trial.number}", keys)
         if self.leaders[:1] != before[:1]:
-            write_config(self.folder.path / WINNER, self.planner.config(self.leaders[0].point))
+            config = as_yaml(self.planner.config(self.leaders[0].point))
+            write_beside_edits(self.folder.path / WINNER, config, "config")
         if self.leaders:
             rows, searched = self.leaders[:LIVE_ROWS], space.dimensions.names
             self.workspace.header[:] = [

@@ -18,10 +18,10 @@ from fscil_ray.experiment.placement import Placement
 from fscil_ray.experiment.results import write_split
 from fscil_ray.experiment.sessions import Outcome
 from fscil_ray.locations import AnyPath, Location, locate
-from fscil_ray.messages import bullets
+from fscil_ray.messages import bullets, counted
 from fscil_ray.methods.continual import Continual
 from fscil_ray.methods.registry import METHODS
-from fscil_ray.outputs.folder import OutFolder
+from fscil_ray.outputs.folder import OutFolder, not_anew
 from fscil_ray.outputs.forecast import Forecast
 from fscil_ray.outputs.ledger import TRIALS
 from fscil_ray.outputs.sweep_folder import Sweep, open_sweep
@@ -35,7 +35,7 @@ from fscil_ray.search.space import MOST_TRIALS, SearchSpace, find_space, read_sp
 from fscil_ray.search.trials import TrialPlanner
 from fscil_ray.tables.run import BREAKS_EMDS7
 from fscil_ray.tables.sweep import describe_trial
-from fscil_ray.workflows.announcing import announce_gpu_problems
+from fscil_ray.workflows.announcing import announce_gpu_problems, announce_reuse
 from fscil_ray.workflows.standings import Standings
 from fscil_ray.workflows.workspace import open_workspace
 
@@ -54,6 +54,7 @@ def sweep(
     settings: Mapping[str, Any] | None = None,
     address: str | None = None,
     wait: float | str | None = None,
+    cache: bool = True,
     quiet: bool = False,
 ) -> Sweep:
     """Searches `space` and writes the trials and winner to `out`.
@@ -63,15 +64,19 @@ def sweep(
     UserError for bad input, before any training, and JobError if no trial finished.
     """
     parsed, place = _read(space, settings, trials, time_budget), locate(out)
-    with open_workspace(data, place, address, wait, quiet) as workspace:
+    with open_workspace(data, place, address, wait, quiet, cache) as workspace:
         planner = TrialPlanner(parsed, workspace.planner)
         folder = OutFolder(place, "sweep", sweep_identity(planner))
         earlier = open_sweep(place) if folder.existing() else None
+        if earlier and earlier.trials and not cache:
+            raise not_anew(place, "sweep")
         total = total_trials(parsed, earlier)
         if earlier and has_ended(earlier, parsed, total):
             log.info(f"{place} already holds this sweep.")
             return earlier
         _announce(planner, total)
+        if earlier and earlier.trials:
+            log.info(f"Going on from {counted(len(earlier.trials), 'trial')} in {place}.")
 
         with workspace.cluster() as cluster:
             placement = _require(planner, cluster, total)
@@ -93,11 +98,12 @@ def plan_sweep(
     time_budget: float | str | None = None,
     settings: Mapping[str, Any] | None = None,
     address: str | None = None,
+    cache: bool = True,
     quiet: bool = False,
 ) -> Forecast:
     """What `sweep` would do. It checks and decodes everything, but trains and writes nothing."""
     parsed, place = _read(space, settings, trials, time_budget), locate(out) if out else None
-    with open_workspace(data, place, address, None, quiet) as workspace:
+    with open_workspace(data, place, address, None, quiet, cache) as workspace:
         planner = TrialPlanner(parsed, workspace.planner)
         resumed = place and OutFolder(place, "sweep", sweep_identity(planner)).existing()
         earlier = open_sweep(place) if place and resumed else None
@@ -185,7 +191,8 @@ def _conclude(standings: Standings, cluster: Cluster) -> None:
 
     log.info(f"Testing the {len(standings.leaders)} leading trial(s).")
     tested = [(trial, planner.jobs(trial.point, "test")) for trial in standings.leaders]
-    ran = run_jobs([job for _, jobs in tested for job in jobs], "test", cluster)
+    announce_reuse(all_jobs := [job for _, jobs in tested for job in jobs], "test")
+    ran = run_jobs(all_jobs, "test", cluster)
     results = (result for _, result in ran)
     for trial, jobs in tested:
         own = [next(results) for _ in jobs]

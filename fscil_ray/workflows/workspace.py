@@ -75,6 +75,7 @@ def open_workspace(
     address: str | None,
     wait: float | str | None,
     quiet: bool,
+    reusing: bool,
     check_out: Callable[[Location], None] = check_usable,
 ) -> Iterator[Workspace]:
     options = validate(_ClusterOptions, {"address": address, "wait": wait})
@@ -93,7 +94,7 @@ def open_workspace(
         if out:
             check_out(out)
         stack.callback(_trim_if_possible, cache, limit)
-        cache = stack.enter_context(cache.tenancy())
+        cache = stack.enter_context(cache.tenancy(reusing))
         cache.keep("compiled", [COMPILED_KEY])
         stack.callback(torch.set_num_threads, torch.get_num_threads())
         torch.set_num_threads(min(cores, torch.get_num_threads()))

@@ -30,7 +30,6 @@ def test_the_demo_stays_on_loopback_and_leaves_nothing_running(tmp_path):
     assert "generated" in demo.stdout and "2 workers a model" in demo.stderr
 
 
-@pytest.mark.slow
 def test_a_sweep_survives_ctrl_c_and_sigkill_and_best_reads_it_meanwhile(images, tmp_path):
     arguments = ["sweep", SMOKE, "--data", images, "--out", "out", "--set", "pretrained=false"]
     arguments += as_arguments({"backbone": "[resnet20, test_resnet]", "method.local_crops": 1})
@@ -67,7 +66,7 @@ def test_a_terminated_run_takes_its_workers_with_it(images, tmp_path, cache):
     run.watch(lambda: run.said(" left"))
     run.process.terminate()
     run.watch().assert_ended_cleanly(130)
-    assert not list(cache.folder("scratch").iterdir())
+    assert not list(cache.books("scratch").iterdir())
 
 
 def written(path, content):
@@ -100,7 +99,6 @@ def test_a_full_disk_stops_a_sweep_with_its_cause_and_it_resumes(images, tmp_pat
     assert len(after.ranked) == 4 and after.trials[0].seconds == before.trials[0].seconds
 
 
-@pytest.mark.slow
 def test_a_killed_run_resumes_from_its_checkpoint_to_the_same_weights(images, tmp_path, cache):
     settings = as_arguments(TINY | {"train.epochs": 200, "method.name": "cosine"})
     arguments = ["run", images, *settings, "--out"]

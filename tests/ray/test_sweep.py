@@ -42,7 +42,6 @@ def with_test_folder(images, root, permuted):
     return root
 
 
-@pytest.mark.slow
 def test_permuting_test_labels_changes_no_weight_and_no_winner(images, tmp_path, monkeypatch):
     sweeps, weights = [], []
     for permuted in (False, True):
@@ -149,7 +148,6 @@ def test_a_sweep_of_release_0_1_is_extended(images, tmp_path):
     assert all(after.trials[t.number].validation == t.validation for t in before)
 
 
-@pytest.mark.slow
 def test_strict_selection_tests_its_winner_on_the_real_protocol(images, tmp_path):
     content = space({"method.tau": [0.1, 0.2]}, selection="strict", tested=1)
     sweep = fscil_ray.sweep(content, images, tmp_path / "out", quiet=True)

@@ -3,9 +3,11 @@ import os
 import random
 import subprocess
 import sys
+import time
 
 import pytest
 
+from fscil_ray.cache import receipts
 from fscil_ray.cache.folder import Cache
 from fscil_ray.cache.keys import key_of
 from fscil_ray.cache.mirror import Mirror, Origin
@@ -26,7 +28,8 @@ def stored(cache, key, age):
 
 def keys_left(cache):
     models, embeddings = (
-        {n.split("/")[1][:32] for n in cache.names(k)} for k in ("models", "embeddings")
+        {path.name[:32] for path in cache.root.glob(f"{kind}/*")}
+        for kind in ("models", "embeddings")
     )
     assert models == embeddings
     return models
@@ -56,7 +59,7 @@ def test_a_running_command_keeps_its_entries_and_a_killed_one_does_not(cache):
         other.kill()
     assert left == {B}
     trim(cache, 0)
-    assert keys_left(cache) == set() and cache.names("scratch") == []
+    assert keys_left(cache) == set() and not any(cache.books("scratch").iterdir())
 
 
 def test_the_command_shows_and_clears_the_cache_but_no_file_of_a_user(cache):
@@ -65,13 +68,30 @@ def test_the_command_shows_and_clears_the_cache_but_no_file_of_a_user(cache):
         return subprocess.run(arguments, capture_output=True, text=True, check=True).stdout
 
     stored(cache, A, 0)
-    precious = ["models/thesis.safetensors", f"models/{B}.jpg", "scratch/notes/a.txt", f"{A}.pt"]
+    precious = ["models/thesis.safetensors", f"models/{B}.safetensors", f"models/{B}/thesis.pth"]
+    precious += [f"{folder}/{C}/notes.txt" for folder in ("scratch", "compiled", "embeddings")]
+    precious += [f"embeddings/{A}-0f/notes.txt", f"locks/{C}", f"packs/.{C}.draft"]
     for name in precious:
-        cache.write(name, b"mine")
+        (cache.root / name).parent.mkdir(parents=True, exist_ok=True)
+        (cache.root / name).write_text("mine")
     assert json.loads(command("--json"))["kinds"]["models"] == {"entries": 1, "bytes": 100}
-    cache.write(f"packs/.{C}.draft", bytes(7))  # as a killed command leaves it
+    (cache.root / f"packs/.fscil-{C}.draft").write_bytes(bytes(7))  # as a killed command leaves it
     assert "Freed 157 bytes." in command("--clear")
-    assert all(map(cache.has, precious))
+    assert all((cache.root / name).read_text() == "mine" for name in precious)
+
+
+def test_an_entry_is_read_through_once_and_again_after_any_change(cache, monkeypatch):
+    read, checksum = [], receipts._checksum
+    cache.write(name := f"models/{A}.safetensors", b"weights")
+    monkeypatch.setattr(receipts, "_checksum", lambda path: read.append(1) or checksum(path))
+    time.sleep(2 * receipts.TICK_NS / 1e9)
+    assert cache.has(name) and cache.has(name) and len(read) == 1
+    monkeypatch.setattr(receipts, "_boot_time", lambda: 1)
+    assert cache.has(name) and len(read) == 2
+    before = cache.fetch(name).stat()
+    cache.fetch(name).write_bytes(b"weig\0\0\0")
+    os.utime(cache.fetch(name), ns=(before.st_atime_ns, before.st_mtime_ns))
+    assert not cache.has(name) and cache.names("models") == []
 
 
 def test_the_limit_is_read_as_people_write_it(monkeypatch):
@@ -95,6 +115,8 @@ def test_a_node_writes_to_the_driver_and_copies_each_version_once(cache, tmp_pat
             copy = reader.fetch(name)
             assert copy.read_bytes() == content and copy.is_relative_to(tmp_path / "b")
             assert reader.fetch(name).stat().st_ino == copy.stat().st_ino
+            copy.write_bytes(bytes(size))
+            assert reader.fetch(name).read_bytes() == content
         monkeypatch.setenv("FSCIL_CACHE_LIMIT", "5000")
         monkeypatch.setattr("fscil_ray.cache.mirror.IN_USE_SECONDS", 0)
         writer.write(name, bytes(4000))

@@ -1,6 +1,6 @@
 from pathlib import Path
 
-from fscil_ray.config.sources import build_config, flatten, read_yaml, write_config
+from fscil_ray.config.sources import as_yaml, build_config, flatten, read_yaml
 from fscil_ray.methods.registry import setting_keys
 from fscil_ray.search.space import SpaceFile
 
@@ -9,7 +9,7 @@ DOCS = Path(__file__).parents[2] / "docs"
 
 def test_a_written_config_reads_back_the_same(tmp_path):
     config = build_config({"protocol.classes": ["007", "no", "1e3", "é: [x]"], "train.lr": 1e-7})
-    write_config(tmp_path / "config.yaml", config)
+    (tmp_path / "config.yaml").write_bytes(as_yaml(config))
     assert build_config(flatten(read_yaml(tmp_path / "config.yaml"))) == config
 
 

@@ -89,7 +89,7 @@ def test_every_unreadable_image_is_named_at_once(copy, cache):
     (folder / "phone.heic").write_text("not decodable")
     with pytest.raises(UserError, match=r"(?s)3 of the images.*cut\.png.*empty\.jpg.*phone\.heic"):
         build_pack(read_catalog(copy), 16, "pad", cache)
-    assert not list(cache.folder("packs").iterdir())
+    assert not list(cache.root.glob("packs/*"))
 
 
 @pytest.mark.parametrize(

@@ -47,7 +47,7 @@ def test_a_folder_has_one_writer_and_a_killed_one_blocks_nobody(tmp_path):
 
 
 def test_a_claim_holds_while_its_command_lives_and_no_longer(cache):
-    leave_a_lease_from_another_machine(cache.root / "locks/abandoned")
+    leave_a_lease_from_another_machine(cache.books("locks") / "abandoned")
     with Claims(cache) as ours, Claims(cache) as theirs:
         assert theirs.take("held") and not ours.take("held") and not ours.take("abandoned")
         time.sleep(2 * LEASE_SECONDS)

@@ -53,7 +53,7 @@ def test_an_interrupted_training_resumes_to_the_same_weights(images, tmp_path, m
         trained(job)
     torch.testing.assert_close(trained(job), expected, rtol=0, atol=0)
     assert len(steps) == 8 + 3
-    assert not list(job.cache.folder("checkpoints").iterdir())
+    assert not list(job.cache.root.glob("checkpoints/*"))
 
 
 def test_training_learns(images):
