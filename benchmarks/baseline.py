@@ -61,7 +61,8 @@ class Files(Dataset):
         return len(self.paths)
 
     def picture(self, index: int) -> Image.Image:
-        return Image.fromarray(read_square(self.paths[index], self.size, self.job.pack.resize))
+        pack = self.job.pack
+        return Image.fromarray(read_square(self.paths[index], self.size, pack.resize, pack.reading))
 
     def __getitem__(self, index: int) -> object:
         return to_tensor(self.picture(index))
@@ -116,7 +117,7 @@ class Views(Files):
 
 def plan(data: Path, settings: Settings) -> list[Job]:
     config, cores = build_config(flatten(settings)), granted_cpus()
-    planner = Planner(read_catalog(data, cores), Cache.open(), cores=cores)
+    planner = Planner(read_catalog(data, cores, config.data), Cache.open(), cores=cores)
     return planner.jobs(config, *planner.protocol(config.protocol))
 
 

@@ -24,6 +24,7 @@ from fscil_ray.locks import try_to_lock
 DEFAULT_LIMIT = "50GB"
 KINDS = {
     "packs": "decoded images",
+    "duplicates": "lists of copied images",
     "weights": "pretrained weights",
     "models": "base models",
     "checkpoints": "checkpoints",

@@ -7,9 +7,10 @@ from dataclasses import replace
 import torch
 
 from fscil_ray.backbones.backbone import Backbone
-from fscil_ray.classifier.calibration import Calibration, Evidence
+from fscil_ray.classifier.calibration import Calibration, Evidence, Pool
 from fscil_ray.classifier.folder import Facts, Images, Knowledge, KnownClass, Network, write_model
-from fscil_ray.classifier.folds import Fold, folds
+from fscil_ray.classifier.folds import Fold, folds, unit_numbers
+from fscil_ray.config.schema import Reading
 from fscil_ray.data.catalog import Sample
 from fscil_ray.data.division import Division, lot
 from fscil_ray.data.images import READER_VERSION
@@ -82,13 +83,21 @@ def save_model(
     for images in job.supports(0):
         for digest, number in zip(images.digests, images.labels, strict=True):
             classes[number].images.append(digest)
-    reading = {"size": job.pack.size, "resize": job.pack.resize, "mean": spec.mean, "std": spec.std}
+    pack = job.pack
+    preparation = Images(
+        reader_version=READER_VERSION,
+        size=pack.size,
+        resize=pack.resize,
+        mean=spec.mean,
+        std=spec.std,
+        reading=Reading(**{"range": "auto"} | pack.reading.changes),
+    )
     facts = Facts(
         classes=list(protocol.classes),
         base_classes=protocol.base_classes,
         method={"name": method.name, "version": method.version} | method.model_dump(),
         backbone=Network(name=spec.name, options=spec.options, width=spec.width),
-        images=Images.model_validate(reading | {"reader_version": READER_VERSION}),
+        images=preparation,
         calibration=calibration,
         fitted_from=fitted_from,
         precisions=sorted({asked_precision or job.precision, job.number_format}),
@@ -123,9 +132,9 @@ def _on_new_classes(job: Job, backbone: Backbone, head: PrototypeHead) -> Calibr
     """With images of the new classes on which the backbone was never trained."""
     split, pools = job.split, defaultdict(set)
     if job.method.learns_in_sessions:
-        used = {digest for images in job.supports(0) for digest in images.digests}
+        used = {sample.picture for images in job.supports(0) for sample in images.samples}
         for label in split.protocol.classes[split.protocol.base_classes :][:SPARE_CLASSES]:
-            spare = {sample.digest for sample in split.division.train[label]} - used
+            spare = {s.digest for s in split.division.train[label] if s.picture not in used}
             pools[label].update(sorted(spare, key=lot)[:SPARE_IMAGES])
     else:
         for images in (images for draw in range(job.draws) for images in job.supports(draw)[1:]):
@@ -140,5 +149,12 @@ def _on_new_classes(job: Job, backbone: Backbone, head: PrototypeHead) -> Calibr
     )
     head, evidence = head.copy(), Evidence()
     head.keep_classes(range(split.protocol.base_classes))
-    evidence.test_new(head, [embeddings.of(sorted(pool)) for pool in pools.values()])
+    new = [sample for label in pools for sample in split.division.train[label]]
+    unit_of = dict(zip((s.digest for s in new), unit_numbers(new), strict=True))
+    strangers = [
+        Pool(embeddings.of(pool), torch.tensor([unit_of[digest] for digest in pool]))
+        for pool in map(sorted, pools.values())
+        if pool
+    ]
+    evidence.test_new(head, strangers)
     return evidence.calibration()

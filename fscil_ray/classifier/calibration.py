@@ -40,6 +40,24 @@ class Calibration(BaseModel):
         return min(map(nearest, set(shots)))
 
 
+@dataclass(frozen=True)
+class Pool:
+    """The images of one class."""
+
+    embeddings: Tensor
+    units: Tensor  # for each image, a number that its copies and its group share
+
+    def part(self, rows: Tensor | slice) -> "Pool":
+        return Pool(self.embeddings[rows], self.units[rows])
+
+    def divided(self, shots: int, generator: torch.Generator) -> tuple[Tensor, Tensor]:
+        """Some images to learn from, and those that share no unit with them."""
+        mixed = self.part(torch.randperm(len(self.units), generator=generator))
+        return mixed.embeddings[:shots], mixed.embeddings[
+            ~torch.isin(mixed.units, mixed.units[:shots])
+        ]
+
+
 @dataclass
 class Evidence:
     """Held-out images' best scores, for each kind of class."""
@@ -60,19 +78,21 @@ class Evidence:
             self.labels += labels.tolist()
             self.predicted += order[numbers].tolist()
 
-    def test_new(self, head: PrototypeHead, strangers: list[Tensor]) -> None:
+    def test_new(self, head: PrototypeHead, strangers: list[Pool]) -> None:
         """Adds classes that the head has never seen from a few images, and scores their others."""
         generator = torch.Generator().manual_seed(0)
+        strangers = [pool.part(slice(MOST_OF_A_CLASS)) for pool in strangers]
         for shots in SHOTS:
-            pools = [pool[:MOST_OF_A_CLASS] for pool in strangers if len(pool) > shots]
-            self.distinct[shots] += sum(map(len, pools))
+            pools = [pool for pool in strangers if len(pool.units.unique()) > shots]
+            self.distinct[shots] += sum(len(pool.units) for pool in pools)
             labels = head.classes + torch.arange(len(pools)).repeat_interleave(shots)
             for _ in range(DRAWS if pools else 0):
-                mixed = [pool[torch.randperm(len(pool), generator=generator)] for pool in pools]
+                learned, rest = zip(
+                    *(pool.divided(shots, generator) for pool in pools), strict=True
+                )
                 taught = head.copy()
-                taught.add_classes(torch.cat([pool[:shots] for pool in mixed]), labels)
-                rest = torch.cat([pool[shots:] for pool in mixed])
-                self.scores[shots] += best_classes(taught, rest)[0].tolist()
+                taught.add_classes(torch.cat(learned), labels)
+                self.scores[shots] += best_classes(taught, torch.cat(rest))[0].tolist()
 
     def calibration(self) -> Calibration:
         enough = {n: s for n, s in self.scores.items() if self.distinct[n] >= LEAST_IMAGES}

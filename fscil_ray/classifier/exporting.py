@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from fscil_ray.backbones.backbone import Backbone, to_unit_range
 from fscil_ray.classifier.folder import Facts
-from fscil_ray.data.images import RESIZE_RULES
+from fscil_ray.classifier.steps import preparing_steps
 from fscil_ray.errors import JobError, describe
 from fscil_ray.heads.prototypes import PrototypeHead
 from fscil_ray.methods.method import Method
@@ -61,11 +61,8 @@ def export_onnx(
         "input": "uint8 RGB, (images, size, size, 3); the graph scales and normalises",
         "size": rule.size,
         "resize": rule.resize,
-        "steps": [
-            "Apply the EXIF rotation.",
-            "Lay transparency on white, and convert to 8-bit sRGB.",
-            RESIZE_RULES[rule.resize],
-        ],
+        **rule.reading.model_dump(mode="json"),
+        "steps": preparing_steps(rule.resize, rule.reading),
     }
     notes = {"labels": labels, "threshold": threshold, "preprocessing": preprocessing}
     program.model.metadata_props.update({key: json.dumps(value) for key, value in notes.items()})

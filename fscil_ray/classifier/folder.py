@@ -14,7 +14,7 @@ from safetensors.torch import load_file
 
 from fscil_ray.backbones.backbone import EXTRA, Backbone, BackboneSpec
 from fscil_ray.classifier.calibration import Calibration
-from fscil_ray.config.schema import MethodSettings, Pixels, Resize
+from fscil_ray.config.schema import MethodSettings, Pixels, Reading, Resize
 from fscil_ray.errors import UserError, describe
 from fscil_ray.files import atomic, read_json, write_json
 from fscil_ray.heads.prototypes import State
@@ -49,6 +49,7 @@ class Images(BaseModel):
     resize: Resize
     mean: tuple[float, float, float]
     std: tuple[float, float, float]
+    reading: Reading = Reading(range="bits")  # as releases that stored none read deep images
 
 
 class Facts(BaseModel):

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from fscil_ray.classifier.calibration import Evidence
+from fscil_ray.classifier.calibration import Evidence, Pool
 from fscil_ray.data.catalog import Sample
 from fscil_ray.data.division import lot, units
 from fscil_ray.data.split import LabelledImages
@@ -19,6 +19,7 @@ MOST_STRANGERS = 200  # of a fold: ample for a threshold, and more would cost ti
 @dataclass(frozen=True)
 class Fold:
     labels: Tensor
+    units: Tensor  # for each image, a number that its copies and its group share
     held: Tensor  # for each image, whether it is to be predicted rather than learned
     strangers: list[int]  # the classes that play new ones
     base: list[int]  # the classes that the base session may see
@@ -35,8 +36,8 @@ class Fold:
         evidence.test_fitted(head, order, embeddings[self.held], self.labels[self.held])
         if self.strangers:
             head.keep_classes([n for n, label in enumerate(self.base) if label not in strangers])
-            tried = self.strangers[:MOST_STRANGERS]
-            evidence.test_new(head, [embeddings[self.labels == label] for label in tried])
+            tried = (self.labels == label for label in self.strangers[:MOST_STRANGERS])
+            evidence.test_new(head, [Pool(embeddings[own], self.units[own]) for own in tried])
 
 
 def folds(images: LabelledImages) -> list[Fold]:
@@ -52,11 +53,16 @@ def folds(images: LabelledImages) -> list[Fold]:
     places = torch.tensor([fold_of[s] if len(spread[s.label]) > 1 else -1 for s in images.samples])
 
     labels, classes = torch.tensor(images.labels), range(max(images.labels) + 1)
-    found = []
+    numbers, found = torch.tensor(unit_numbers(images.samples)), []
     for fold in range(FOLDS):
         strangers = list(classes[fold::FOLDS])
         others = [label for label in classes if label % FOLDS != fold]
-        found.append(
-            Fold(labels, places == fold, strangers, others if others[1:] else list(classes))
-        )
+        base = others if others[1:] else list(classes)
+        found.append(Fold(labels, numbers, places == fold, strangers, base))
     return found
+
+
+def unit_numbers(samples: list[Sample]) -> list[int]:
+    """For each sample, a number that its copies and its group share."""
+    numbers = {sample: number for number, unit in enumerate(units(samples)) for sample in unit}
+    return [numbers[sample] for sample in samples]

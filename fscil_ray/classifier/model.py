@@ -1,13 +1,14 @@
 """A saved model in use: without Ray, its training images or the network."""
 
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from io import BytesIO
 from itertools import islice
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
@@ -18,7 +19,8 @@ from fscil_ray.classifier import folder as stored
 from fscil_ray.classifier.calibration import FITTED, Calibration
 from fscil_ray.classifier.embedder import Embedder
 from fscil_ray.classifier.folder import Knowledge, KnownClass
-from fscil_ray.config.schema import Config, validate
+from fscil_ray.config.schema import Config, Reading, keys_of, validate
+from fscil_ray.config.sources import Settings, flatten
 from fscil_ray.data.entries import class_name
 from fscil_ray.data.images import read_square, reason_for
 from fscil_ray.data.walking import image_files, is_image_name
@@ -50,13 +52,17 @@ class Addition:
 class Classifier:
     """The model in a folder from `fit`, or in a run's `model/`. Each change is saved at once.
 
-    `device` is cpu, cuda, or auto for the quickest that works.
+    `device` is cpu, cuda, or auto for the quickest that works. `settings` may give this object's
+    images another `data.margin`, `data.range` or `data.channels` than the model has stored.
     """
 
-    def __init__(self, folder: AnyPath, *, device: str = "auto") -> None:
+    def __init__(
+        self, folder: AnyPath, *, device: str = "auto", settings: Mapping[str, Any] | None = None
+    ) -> None:
         checked = validate(Config, {"device": device}).device
         self.folder = Path(folder).expanduser().absolute()
         self._facts = stored.read_facts(self.folder)
+        self._reading = _changed(self._facts.images.reading, flatten(settings or {}))
         self._method = stored.read_method(self._facts)
         self._backbone = stored.read_backbone(self.folder, self._facts, self._method)
         self._embedder = Embedder(self._method, self._backbone, checked)
@@ -190,7 +196,8 @@ class Classifier:
         """The digest and the picture come from one reading, as the file may be changing."""
         try:
             content, rule = file.read_bytes(), self._facts.images
-            return bytes_digest(content), read_square(BytesIO(content), rule.size, rule.resize)
+            picture = read_square(BytesIO(content), rule.size, rule.resize, self._reading)
+            return bytes_digest(content), picture
         except Exception as error:
             return reason_for(error)
 
@@ -239,6 +246,13 @@ class Classifier:
         if name not in names and (name := self._namesake(name) or name) not in names:
             raise UserError(f"The model has no class '{name}'.{did_you_mean(name, names)}")
         return names.index(name)
+
+
+def _changed(reading: Reading, settings: Settings) -> Reading:
+    if fixed := settings.keys() - (known := keys_of(Reading, "data.")):
+        raise UserError(f"A saved model takes only {', '.join(known)}, and not {min(fixed)}.")
+    changes = {key.removeprefix("data."): value for key, value in settings.items()}
+    return validate(Reading, reading.changes | changes, "data.")
 
 
 def _listed(images: Images) -> Iterable[Path]:

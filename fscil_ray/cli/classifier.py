@@ -22,13 +22,21 @@ from fscil_ray.errors import UserError
 from fscil_ray.messages import counted
 
 if TYPE_CHECKING:
-    from fscil_ray.classifier.model import Prediction
+    from fscil_ray.classifier.model import Classifier, Prediction
 
 commands = Typer()
 
 Model = Annotated[Path, Argument(help="A folder from 'fscil fit', or a run's model/.")]
 ClassName = Annotated[str, Argument(metavar="CLASS", help="The class's name.")]
 DeviceName = Annotated[str, Option(metavar="NAME", help="cpu, cuda, or auto for the quickest.")]
+Reading = Annotated[
+    list[str] | None,
+    Option(
+        "--set",
+        metavar="KEY=VALUE",
+        help="Another data.margin, data.range or data.channels for these images. Repeatable.",
+    ),
+]
 Images = Annotated[list[Path], Argument(metavar="IMAGE_OR_FOLDER...", help="Files or folders.")]
 
 
@@ -61,9 +69,10 @@ def add(
     images: Images,
     more: Annotated[bool, Option("--more", help="Give a known class further images.")] = False,
     device: DeviceName = "auto",
+    assignments: Reading = None,
 ) -> None:
     """Teach a model a new class, from one image or more."""
-    classifier = fscil_ray.Classifier(model, device=device)
+    classifier = _opened(model, device, assignments)
     added = classifier.add(name, images, more=more)
     for warning in added.warnings:
         print(f"Warning: {warning}", file=sys.stderr)
@@ -82,6 +91,7 @@ def predict(
         bool, Option("--closed", help="Always answer with a known class, however unlike.")
     ] = False,
     device: DeviceName = "auto",
+    assignments: Reading = None,
     force: Force = False,
 ) -> None:
     """Name each image's class, or say that it is none of those known."""
@@ -97,7 +107,7 @@ def predict(
 
     if csv:
         check_replaceable(csv, kind="predictions", force=force)
-    classifier, unreadable = fscil_ray.Classifier(model, device=device), 0
+    classifier, unreadable = _opened(model, device, assignments), 0
     if classifier.threshold is None and not closed:
         print(NO_THRESHOLD, file=sys.stderr)
     board, total = ProgressBoard(RunningTasks()), sum(1 for _ in image_files(images))
@@ -154,3 +164,9 @@ def export(
     """Write a model as ONNX, with its labels and preprocessing facts."""
     fscil_ray.Classifier(model).export(file, force=force)
     print(f"Wrote {file}.")
+
+
+def _opened(model: Path, device: str, assignments: list[str] | None) -> "Classifier":
+    from fscil_ray.config.sources import parse_assignments
+
+    return fscil_ray.Classifier(model, device=device, settings=parse_assignments(assignments or []))

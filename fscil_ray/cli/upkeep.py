@@ -8,7 +8,7 @@ from typing import Annotated
 from typer import Argument, Option, Typer
 
 import fscil_ray
-from fscil_ray.cli.options import DATA_HELP, AsJson, Force
+from fscil_ray.cli.options import DATA_HELP, AsJson, ConfigFile, Force
 from fscil_ray.messages import counted
 
 commands = Typer()
@@ -25,13 +25,27 @@ def check(
     resize: Annotated[
         str, Option(metavar="RULE", help="For the sheet: pad, stretch, crop or trim.")
     ] = "pad",
+    config: ConfigFile = None,
+    assignments: Annotated[
+        list[str] | None,
+        Option("--set", metavar="KEY=VALUE", help="A data setting, such as data.label=species."),
+    ] = None,
     force: Force = False,
 ) -> None:
     """Read every image, and say what is wrong and which protocols fit."""
+    from fscil_ray.config.sources import parse_assignments
     from fscil_ray.console.printing import show
     from fscil_ray.tables.survey import survey_tables
 
-    found = fscil_ray.check(data, sheet=sheet, image_size=image_size, resize=resize, force=force)
+    found = fscil_ray.check(
+        data,
+        sheet=sheet,
+        image_size=image_size,
+        resize=resize,
+        config=config,
+        settings=parse_assignments(assignments or []),
+        force=force,
+    )
     if as_json:
         print(json.dumps(asdict(found), indent=2))
     else:

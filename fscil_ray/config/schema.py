@@ -1,8 +1,10 @@
 """The settings of an experiment. None means that the protocol, method or data decides."""
 
+import codecs
 import re
 import reprlib
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import Annotated, Any, Literal, TypeVar
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
@@ -27,6 +29,45 @@ def _in_seconds(value: Any) -> Any:
     return sum(float(count) * units[unit] for count, unit in re.findall(part, value.lower()))
 
 
+def _as_list(value: Any) -> Any:
+    return value if isinstance(value, list | tuple) else [value]
+
+
+def _as_numbers(value: Any) -> Any:
+    """Several may be typed without their brackets."""
+    return value.split(",") if isinstance(value, str) else _as_list(value)
+
+
+def _by_edge(value: Any) -> dict[str, int | str]:
+    """A margin as pixels, or as a percentage, for each edge that has one."""
+    if isinstance(value, str) and ":" in value:
+        value = dict(part.partition(":")[::2] for part in value.replace(" ", "").split(","))
+    given = value if isinstance(value, Mapping) else dict.fromkeys(EDGES, value)
+    amounts = {str(edge).lower(): str(amount).removesuffix("px") for edge, amount in given.items()}
+    for edge, amount in amounts.items():
+        if edge not in EDGES or not re.fullmatch(r"[0-9]+|[0-9]{1,2}(\.[0-9]+)?%", amount):
+            raise ValueError("write edges with pixels or shares, as in bottom:31 or top:5%,left:8")
+    return {e: int(a) if a.isdigit() else a for e, a in sorted(amounts.items()) if a != "0"}
+
+
+def _black_and_white(value: Any) -> Any:
+    if value in ("auto", "bits"):
+        return value
+    with suppress(TypeError, ValueError):
+        black, white = map(float, _as_numbers(value))
+        if black < white:
+            return black, white
+    raise ValueError("write auto, or the values of black and white, as in [0,4095]")
+
+
+def _known_encoding(value: Any) -> str:
+    try:
+        "".encode(str(value))
+    except LookupError:
+        raise ValueError("write the name of a text encoding, such as cp1252") from None
+    return codecs.lookup(str(value)).name
+
+
 Whole = Annotated[int, BeforeValidator(_not_a_truth_value)]
 Real = Annotated[float, BeforeValidator(_not_a_truth_value)]
 Count = Annotated[Whole, Field(ge=1)]
@@ -40,7 +81,14 @@ Switch = Annotated[bool | None, BeforeValidator(lambda value: None if value == "
 Device = Literal["auto", "cpu", "cuda"]
 Resize = Literal["pad", "stretch", "crop", "trim"]
 Precision = Literal["auto", "fp32", "bf16", "fp16"]
+Margin = Annotated[dict[str, int | str], BeforeValidator(_by_edge)]
+ValueRange = Annotated[
+    Literal["auto", "bits"] | tuple[float, float], BeforeValidator(_black_and_white)
+]
+Counts = Annotated[tuple[Count, ...], BeforeValidator(_as_numbers), Field(min_length=1)]
+Names = Annotated[tuple[str, ...], BeforeValidator(_as_list), Field(min_length=1)]
 
+EDGES = ("left", "top", "right", "bottom")
 FROM_SCRATCH = ("cifar100", "miniimagenet")  # protocols whose classes ImageNet's weights have seen
 SPEED_ONLY = {"share_gpus", "compile", "cuda_graphs"}  # a resumed command may change these
 
@@ -52,6 +100,39 @@ class Section(BaseModel):
     model_config = ConfigDict(
         frozen=True, extra="forbid", allow_inf_nan=False, coerce_numbers_to_str=True
     )
+
+
+class Reading(Section):
+    """The settings that change an image's pixels. A model keeps them."""
+
+    margin: Margin | None = None
+    range: ValueRange | None = None  # of a deep image
+    channels: Annotated[Counts, Field(max_length=3)] | None = None
+
+    @property
+    def changes(self) -> dict[str, Any]:
+        """Those that differ from the defaults."""
+        values = self.model_dump(mode="json", include=set(Reading.model_fields))
+        return {name: value for name, value in values.items() if value and value != "auto"}
+
+
+class DataSettings(Reading):
+    path: str | None = None  # this and the next three are a table's columns
+    label: Names | None = None
+    group: Literal[False] | str | None = None
+    split: Literal[False] | str | None = None
+    sheet: str | None = None
+    encoding: Annotated[str, BeforeValidator(_known_encoding)] | None = None
+    images: str | None = None  # the folder in which a table's files are
+    level: Counts | None = None  # of the folders that are the classes
+    find_copies: bool | None = None
+
+    @property
+    def reading(self) -> Reading:
+        return Reading(**self.changes)
+
+
+AS_STORED, DATA_DEFAULTS = Reading(), DataSettings()
 
 
 class ProtocolSettings(Section):
@@ -112,6 +193,7 @@ class Config(Section):
     precision: Precision = "auto"
     compile: Switch = None
     cuda_graphs: Switch = None
+    data: DataSettings = DATA_DEFAULTS
     protocol: ProtocolSettings = ProtocolSettings()
     train: TrainSettings = TrainSettings()
     method: MethodSettings = MethodSettings()

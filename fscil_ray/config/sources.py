@@ -10,16 +10,20 @@ from typing import Any
 
 from ruamel.yaml import YAML, YAMLError
 
-from fscil_ray.config.schema import Config, validate
+from fscil_ray.config.schema import Config, DataSettings, validate
 from fscil_ray.errors import UserError
 from fscil_ray.locations import AnyPath, Location, locate
 
 Settings = dict[str, Any]
 
 MOST_BYTES, MOST_VALUES = 2_000_000, 100_000
-SECTIONS = ("protocol", "train", "method")
+SECTIONS = ("data", "protocol", "train", "method")
 SHORTHANDS = {"protocol": "protocol.name", "method": "method.name"}
 PRESETS: dict[str, Settings] = {"fast": {"image_size": 112, "method.views": "rotations"}}
+NAMING = (  # the settings whose values name something of the user's
+    *(f"protocol.{name}" for name in ("index_list", "taxonomy")),
+    *(f"data.{name}" for name in ("path", "label", "group", "split", "sheet", "images")),
+)
 TRUTH_WORDS = {"true", "false", "yes", "no", "on", "off", "t", "f", "y", "n", "0", "1"}
 
 
@@ -48,10 +52,12 @@ def _loaded(text: str | bytes, key: str = "") -> Any:
 def _with_names_as_typed(value: Any, as_typed: Any, key: str) -> Any:
     """To YAML, the class 007 is the number 7, 1.10 is 1.1, and null is nothing."""
     if isinstance(value, dict) and isinstance(as_typed, dict):
-        return {k: _with_names_as_typed(v, as_typed.get(k, v), str(k)) for k, v in value.items()}
-    name = key.removeprefix("protocol.")
-    is_names = name == "classes" and isinstance(value, list)
-    is_a_name = name in ("index_list", "taxonomy") and value is not None
+        return {
+            name: _with_names_as_typed(inner, as_typed.get(name, inner), f"{key}.{name}")
+            for name, inner in value.items()
+        }
+    is_names = key.endswith("protocol.classes") and isinstance(value, list)
+    is_a_name = key.endswith(NAMING) and value is not None and value is not False
     return as_typed if is_names or is_a_name else value
 
 
@@ -73,7 +79,10 @@ def read_yaml(path: Location) -> dict[str, Any]:
 
 
 def as_yaml(config: Config) -> bytes:
-    _yaml().dump(config.model_dump(mode="json", exclude_none=True), content := BytesIO())
+    values = config.model_dump(mode="json", exclude_none=True)
+    if not values["data"]:
+        del values["data"]
+    _yaml().dump(values, content := BytesIO())
     return content.getvalue()
 
 
@@ -160,6 +169,11 @@ def build_config(settings: Settings) -> Config:
         else:
             nested[key] = value
     return validate(Config, nested)
+
+
+def data_settings(settings: Mapping[str, Any]) -> DataSettings:
+    """The `data.*` settings among dotted keys."""
+    return build_config({k: v for k, v in settings.items() if k.startswith("data.")}).data
 
 
 def override(config: Config, settings: Settings) -> Config:

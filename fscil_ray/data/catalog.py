@@ -1,15 +1,16 @@
 """The catalog: every image with its label and a digest of its content."""
 
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from io import BytesIO
 from pathlib import Path
 from typing import BinaryIO, NamedTuple, TypeVar
 
 from fscil_ray.cache.keys import bytes_digest, file_digest, key_of
+from fscil_ray.config.schema import DATA_DEFAULTS, DataSettings
 from fscil_ray.data.entries import Entry, Publication, Side
 from fscil_ray.data.listing import list_images
 from fscil_ray.errors import UserError
@@ -27,6 +28,12 @@ class Sample(NamedTuple):
     side: Side | None
     group: str | None
     digest: str
+    original: str | None = None  # the digest of the file of which this is an altered copy
+
+    @property
+    def picture(self) -> str:
+        """The same for all copies of one picture."""
+        return self.original or self.digest
 
 
 @dataclass(frozen=True)
@@ -37,6 +44,7 @@ class Catalog:
     columns: Mapping[str, Mapping[str, str]] = field(default_factory=dict)  # a CSV's, by path
     publication: Publication = field(default_factory=Publication)
     unopened: Mapping[str, str] = field(default_factory=dict)  # the reasons, by path
+    settings: DataSettings = DATA_DEFAULTS
 
     def source(self, sample: Sample) -> Path | BinaryIO:
         content = self.publication.contents.get(sample.path)
@@ -55,8 +63,27 @@ class Catalog:
         return sorted({sample.label for sample in self.samples})
 
     @cached_property
+    def by_digest(self) -> dict[str, Sample]:
+        """One sample for each content."""
+        return {sample.digest: sample for sample in self.samples}
+
+    @cached_property
+    def digests(self) -> list[str]:
+        return sorted(self.by_digest)
+
+    def with_originals(self, originals: Mapping[str, str]) -> "Catalog":
+        """The catalog whose samples know of which file they are altered copies."""
+        samples = [
+            sample._replace(original=originals[sample.digest])
+            if sample.digest in originals
+            else sample
+            for sample in self.samples
+        ]
+        return replace(self, samples=samples)
+
+    @cached_property
     def fingerprint(self) -> str:
-        return key_of(self.samples)
+        return key_of(as_listed(self.samples))
 
     @cached_property
     def notes(self) -> list[str]:
@@ -73,14 +100,19 @@ class Catalog:
         return [sample.path for sample in self.samples if counts[sample.digest] > 1]
 
 
-def read_catalog(data: Path, cores: int = 1) -> Catalog:
-    catalog = open_catalog(data, cores)
+def as_listed(samples: Iterable[Sample]) -> list[tuple]:
+    """What is known of the samples before any is decoded, for keys."""
+    return [(s.path, s.label, s.side, s.group, s.digest) for s in samples]
+
+
+def read_catalog(data: Path, cores: int = 1, settings: DataSettings = DATA_DEFAULTS) -> Catalog:
+    catalog = open_catalog(data, cores, settings)
     if problems := [f"{path}: {reason}" for path, reason in catalog.unopened.items()]:
         raise unreadable_images(catalog.root, problems)
     return catalog
 
 
-def open_catalog(data: Path, cores: int = 1) -> Catalog:
+def open_catalog(data: Path, cores: int = 1, settings: DataSettings = DATA_DEFAULTS) -> Catalog:
     """Files that cannot be opened are noted, and left out."""
     listing = list_images(data.expanduser().resolve())
     contents, unopened = listing.publication.contents, {}
@@ -98,7 +130,13 @@ def open_catalog(data: Path, cores: int = 1) -> Catalog:
     entries = sorted(listing.entries, key=lambda entry: entry.path)
     samples = [sample for sample in in_threads(identify, entries, cores) if sample]
     return Catalog(
-        listing.root, samples, listing.unused, listing.columns, listing.publication, unopened
+        listing.root,
+        samples,
+        listing.unused,
+        listing.columns,
+        listing.publication,
+        unopened,
+        settings,
     )
 
 

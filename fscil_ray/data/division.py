@@ -10,6 +10,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 
 from fscil_ray.data.catalog import Catalog, Sample
+from fscil_ray.data.disjoint_sets import DisjointSets
 from fscil_ray.messages import first_few
 
 ByClass = dict[str, list[Sample]]
@@ -45,7 +46,11 @@ def divide(catalog: Catalog, test_fraction: float, seed: int) -> Division:
     counts = Counter(sample.label for sample in catalog.samples)
     wanted = {label: max(1, int(count * test_fraction + 0.5)) for label, count in counts.items()}
     train, test = _hold_out(catalog.samples, wanted, f"test {seed}")
-    return Division(_by_class(train, catalog.labels), _by_class(test, catalog.labels))
+    notes = []
+    if copies := altered_copies(catalog.samples):
+        notes.append(f"Mirrored, turned or re-saved copies stay with their originals: {copies}.")
+    labels = catalog.labels
+    return Division(_by_class(train, labels), _by_class(test, labels), notes=tuple(notes))
 
 
 def with_fewer_tests(division: Division, most: int, seed: int) -> Division:
@@ -99,35 +104,34 @@ def _hold_out(
     for unit in shuffled:
         sizes = Counter(sample.label for sample in unit)
         if all(taken[label] + size <= wanted.get(label, 0) for label, size in sizes.items()):
-            taken += sizes
+            taken.update(sizes)
             held.update(unit)
     # A class whose every group is larger than its share gives up its smallest group.
-    for unit in sorted(shuffled, key=len):
+    lacking = {label for label, count in wanted.items() if count and not taken[label]}
+    for unit in sorted(shuffled, key=len) if lacking else ():
         sizes = Counter(sample.label for sample in unit)
-        needed = any(wanted.get(label) and not taken[label] for label in sizes)
+        needed = any(label in lacking and not taken[label] for label in sizes)
         if needed and all(taken[label] + size < totals[label] for label, size in sizes.items()):
-            taken += sizes
+            taken.update(sizes)
             held.update(unit)
     return [s for s in samples if s not in held], [s for s in samples if s in held]
 
 
 def units(samples: list[Sample]) -> list[list[Sample]]:
-    """The sets of images that must stay together: linked by equal content or a shared group."""
-    parent: dict[str, str] = {}
-
-    def root(node: str) -> str:
-        while parent.setdefault(node, node) != node:
-            parent[node] = parent[parent[node]]
-            node = parent[node]
-        return node
-
+    """The sets of images that must stay together: copies, and the members of a group."""
+    sets = DisjointSets[str]()
     for sample in samples:
         if sample.group is not None:
-            parent[root(sample.digest)] = root(f"group {sample.group}")
+            sets.link(sample.picture, f"group {sample.group}")
     by_root = defaultdict(list)
     for sample in samples:
-        by_root[root(sample.digest)].append(sample)
+        by_root[sets.root(sample.picture)].append(sample)
     return list(by_root.values())
+
+
+def altered_copies(samples: Iterable[Sample]) -> str:
+    """Names the files that are mirrored, turned or re-saved copies of others, if there are any."""
+    return first_few([sample.path for sample in samples if sample.original])
 
 
 def _by_class(samples: Iterable[Sample], labels: list[str]) -> ByClass:

@@ -1,32 +1,20 @@
 """The one image reader: a file becomes the square RGB picture that a model sees."""
 
+from dataclasses import replace
+
 import numpy as np
 from PIL import Image
 
-from fscil_ray.config.schema import Resize
+from fscil_ray.config.schema import AS_STORED, Reading, Resize
 from fscil_ray.data.decoding import Decoded, Source, decode
+from fscil_ray.data.margins import inner_box
 
-READER_VERSION = 2  # part of the cache keys: raise it when the same file gives other pixels
+# Parts of the cache keys. Raise one when the same file gives other pixels.
+READER_VERSION = 2
+DEPTH_VERSION = 1  # for deep images alone
 LEAST_DRAFT = 512
 CENTRE_CROP_SHARE, TRIM_SHARE = 224 / 256, 84 / 92
 CUTTING = ("crop", "trim")  # the rules that lose some of the picture
-RESIZE_RULES = {  # for those who use an exported model; the filter is Pillow's BILINEAR
-    "pad": "Resize bilinearly, with antialiasing, until the longer side is `size`. Centre the "
-    "result on a square of the median colour of its border.",
-    "stretch": "Resize bilinearly, with antialiasing, to `size` x `size`.",
-    "crop": "Take the central square of 87.5% of the shorter side, and resize it bilinearly, with "
-    "antialiasing, to `size`.",
-    "trim": "Take the central 84/92 of the width and of the height, and resize that bilinearly, "
-    "with antialiasing, to `size` x `size`.",
-}
-
-
-def read_or_explain(source: Source, size: int, resize: Resize) -> np.ndarray | str:
-    """The picture, or why there is none."""
-    try:
-        return read_square(source, size, resize)
-    except Exception as error:
-        return reason_for(error)
 
 
 def reason_for(error: Exception) -> str:
@@ -34,14 +22,23 @@ def reason_for(error: Exception) -> str:
     return getattr(error, "strerror", None) or str(error) or type(error).__name__
 
 
-def read_square(source: Source, size: int, resize: Resize) -> np.ndarray:
+def read_square(
+    source: Source, size: int, resize: Resize, reading: Reading = AS_STORED
+) -> np.ndarray:
     """Returns (size, size, 3) uint8."""
-    return square(decode_for(source, size), size, resize)
+    return square(without_margin(decode_for(source, size, reading), reading), size, resize)
 
 
-def decode_for(source: Source, size: int) -> Decoded:
+def decode_for(source: Source, size: int, reading: Reading) -> Decoded:
     """With enough pixels for a square of this size."""
-    return decode(source, max(2 * size, LEAST_DRAFT))
+    return decode(source, max(2 * size, LEAST_DRAFT), reading)
+
+
+def without_margin(decoded: Decoded, reading: Reading) -> Decoded:
+    if not reading.margin:
+        return decoded
+    box = inner_box(decoded.picture.size, reading.margin)
+    return replace(decoded, picture=decoded.picture.crop(box))
 
 
 def square(decoded: Decoded, size: int, resize: Resize) -> np.ndarray:

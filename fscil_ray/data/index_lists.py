@@ -29,7 +29,7 @@ def read_index_list(folder: Path, catalog: Catalog) -> IndexList:
         )
     finder = _Finder(catalog)
     sessions = [finder.samples(file, "train") for file in files.values()]
-    tests = [*_numbered(folder, "test").values(), *folder.glob("test.txt")]
+    tests = lists_of_tests(folder)
     tested = {sample for file in tests for sample in finder.samples(file, "test")}
     listed = {sample for session in sessions for sample in session}
     if both := sorted(sample.path for sample in listed & tested):
@@ -59,6 +59,10 @@ def write_index_list(
     for name, samples in (files | {"test.txt": tests}).items():
         lines = (catalog.publication.lines.get(sample.path, sample.path) for sample in samples)
         write_bytes(folder / name, "".join(f"{line}\n" for line in lines).encode())
+
+
+def lists_of_tests(folder: Path) -> list[Path]:
+    return [*_numbered(folder, "test").values(), *folder.glob("test.txt")]
 
 
 def _numbered(folder: Path, kind: str) -> dict[int, Path]:

@@ -1,7 +1,7 @@
 """The pack: every image decoded once into a memory-mapped Arrow file, addressed by digest."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
 from pathlib import Path
 from typing import NamedTuple
@@ -11,13 +11,17 @@ import pyarrow as pa
 
 from fscil_ray.cache.folder import Cache
 from fscil_ray.cache.keys import key_of
-from fscil_ray.config.schema import Resize
-from fscil_ray.data.catalog import Catalog, in_threads, unreadable_images
-from fscil_ray.data.images import READER_VERSION, decode_for, reason_for, square
+from fscil_ray.config.schema import AS_STORED, Reading, Resize
+from fscil_ray.data.catalog import Catalog
+from fscil_ray.data.decoding import Decoded
+from fscil_ray.data.images import DEPTH_VERSION, READER_VERSION, square, without_margin
+from fscil_ray.data.reading import decoded_chunks
 from fscil_ray.progress import SILENT, ProgressBoard
 
 CHUNK_BYTES = 32 * 2**20
-COLUMNS = ("digest", "aspect", "pixels")
+COLUMNS = ("digest", "aspect", "is_deep", "pixels")
+
+Watch = Callable[[str, Decoded], None]  # takes a digest and its picture
 
 
 @dataclass(frozen=True)
@@ -25,15 +29,26 @@ class Pack:
     key: str
     size: int
     resize: Resize
+    reading: Reading = AS_STORED
+    has_deep_images: bool = False
 
     @property
     def name(self) -> str:
         return f"packs/{self.key}.arrow"
 
     @property
-    def recipe(self) -> tuple[int, int, str]:
+    def recipe(self) -> tuple[object, ...]:
         """With an image's digest, this determines its pixels."""
-        return READER_VERSION, self.size, self.resize
+        return READER_VERSION, self.size, self.resize, *self.alterations
+
+    @property
+    def alterations(self) -> list[tuple[str, object]]:
+        """What else shapes the pixels. Ordinary images that are read whole have none."""
+        changes = self.reading.changes
+        rule = changes.pop("range", "auto")
+        if self.has_deep_images:
+            changes["range"] = [DEPTH_VERSION, rule]
+        return list(changes.items())
 
     def open(self, cache: Cache) -> Callable[[Sequence[str]], np.ndarray]:
         """A function from digests to their (images, size, size, 3) uint8 pixels."""
@@ -53,16 +68,18 @@ class Pack:
 class _Mapped(NamedTuple):
     pixels: dict[str, np.ndarray]
     aspects: dict[str, float]
+    deep: set[str]
 
 
 @lru_cache(maxsize=4)
 def _map(path: Path, written: int) -> _Mapped:
-    mapped = _Mapped({}, {})
+    mapped = _Mapped({}, {}, set())
     for chunk in pa.ipc.open_file(pa.memory_map(str(path))).read_all().to_batches():
         digests = chunk["digest"].to_pylist()
         rows = chunk["pixels"].values.to_numpy().reshape(len(chunk), -1)  # views, not copies
         mapped.pixels.update(zip(digests, rows, strict=True))
         mapped.aspects.update(zip(digests, chunk["aspect"].to_pylist(), strict=True))
+        mapped.deep.update(chunk["digest"].filter(chunk["is_deep"]).to_pylist())
     return mapped
 
 
@@ -73,51 +90,40 @@ def build_pack(
     cache: Cache,
     board: ProgressBoard = SILENT,
     cores: int = 1,
+    watch: Watch | None = None,
 ) -> Pack:
-    digests = sorted({sample.digest for sample in catalog.samples})
-    key = key_of(digests, READER_VERSION, size, resize, COLUMNS)
-    pack = Pack(key, size, resize)
+    """Decodes the images unless the cache has them. `watch` is shown each that is decoded."""
+    reading = catalog.settings.reading
+    versions = READER_VERSION, DEPTH_VERSION
+    key = key_of(catalog.digests, versions, size, resize, reading.changes, COLUMNS)
+    pack = Pack(key, size, resize, reading)
     cache.keep(key, [key])
     with cache.lock(key):
         if cache.has(pack.name):
-            board.say(f"Reusing {len(digests):,} decoded images from the cache.")
-            return pack
-        with cache.writing(pack.name) as draft:
-            _decode_into(draft, pack, catalog, digests, board, cores)
-        cache.has(pack.name)  # checks it while it is still in memory, to spare the next command
-    return pack
+            board.say(f"Reusing {len(catalog.digests):,} decoded images from the cache.")
+        else:
+            with cache.writing(pack.name) as draft:
+                _decode_into(draft, pack, catalog, board, cores, watch)
+            cache.has(pack.name)  # checks it while it is in memory, to spare the next command
+    return replace(pack, has_deep_images=bool(pack._mapped(cache).deep))
 
 
 def _decode_into(
-    path: Path, pack: Pack, catalog: Catalog, digests: list[str], board: ProgressBoard, cores: int
+    path: Path, pack: Pack, catalog: Catalog, board: ProgressBoard, cores: int, watch: Watch | None
 ) -> None:
-    samples = {sample.digest: sample for sample in catalog.samples}
-    reasons: dict[str, str] = {}
+    def row_of(digest: str, decoded: Decoded) -> tuple[str, float, bool, np.ndarray]:
+        if watch:
+            watch(digest, decoded)
+        inner = without_margin(decoded, pack.reading)
+        aspect = inner.picture.width / inner.picture.height
+        return digest, aspect, decoded.is_deep, square(inner, pack.size, pack.resize).ravel()
+
     image_bytes = pack.size * pack.size * 3
-
-    def decode(digest: str) -> tuple[float, np.ndarray]:
-        try:
-            decoded = decode_for(catalog.content(samples[digest]), pack.size)
-            width, height = decoded.picture.size
-            return width / height, square(decoded, pack.size, pack.resize).ravel()
-        except Exception as error:
-            reasons[digest] = reason_for(error)
-            return 1.0, np.zeros(image_bytes, np.uint8)
-
-    types = pa.string(), pa.float32(), pa.list_(pa.uint8(), image_bytes)
+    types = pa.string(), pa.float32(), pa.bool_(), pa.list_(pa.uint8(), image_bytes)
     schema = pa.schema(zip(COLUMNS, types, strict=True))
     chunk_rows = max(1, min(1024, CHUNK_BYTES // image_bytes))
-    with (
-        pa.ipc.new_file(str(path), schema) as writer,
-        board.task("Decoding images", len(digests)) as advance,
-    ):
-        for start in range(0, len(digests), chunk_rows):
-            chunk = digests[start : start + chunk_rows]
-            aspects, rows = zip(*in_threads(decode, chunk, cores), strict=True)
-            pixels = pa.FixedSizeListArray.from_arrays(np.concatenate(rows), image_bytes)
-            writer.write_batch(pa.record_batch([chunk, aspects, pixels], schema=schema))
-            advance(len(chunk))
-        if reasons:
-            failed = (sample for sample in catalog.samples if sample.digest in reasons)
-            problems = [f"{sample.path}: {reasons[sample.digest]}" for sample in failed]
-            raise unreadable_images(catalog.root, problems)
+    with pa.ipc.new_file(str(path), schema) as writer:
+        for rows in decoded_chunks(catalog, row_of, pack.size, chunk_rows, board, cores):
+            *facts, pictures = zip(*rows, strict=True)
+            pixels = pa.FixedSizeListArray.from_arrays(np.concatenate(pictures), image_bytes)
+            writer.write_batch(pa.record_batch([*facts, pixels], schema=schema))

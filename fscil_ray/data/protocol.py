@@ -12,7 +12,7 @@ from fscil_ray.data.balance import balanced, taxa_of
 from fscil_ray.data.catalog import Catalog
 from fscil_ray.data.division import Division, divide, lot, with_fewer_tests
 from fscil_ray.data.entries import class_name
-from fscil_ray.data.index_lists import read_index_list
+from fscil_ray.data.index_lists import lists_of_tests, read_index_list
 from fscil_ray.data.supply import Demand, check_fit
 from fscil_ray.errors import UserError
 from fscil_ray.messages import did_you_mean, first_few
@@ -41,6 +41,7 @@ NAMED: dict[str, dict[str, Any]] = {
     "cifar100": _standard(100, 60, 500, ways=5) | {"resize": "stretch"},
     "miniimagenet": _standard(100, 60, 500, ways=5) | {"resize": "trim"},
 }
+STANDARD = ("cub200", "cifar100", "miniimagenet")
 DEFAULTS: dict[str, Any] = {"test_fraction": 0.25, "resize": "pad", "replay": True}
 DERIVED_BASE_SHARE = 0.6
 DERIVED_WAYS, DERIVED_SHOTS = 3, 5
@@ -83,16 +84,29 @@ class Protocol:
         return f"{base}, then {len(later)} x {self.ways}-way {self.shots}-shot{short}"
 
 
-def resolve_protocol(
-    settings: ProtocolSettings, catalog: Catalog, difficulty: Difficulty | None = None
-) -> tuple[Protocol, Division]:
-    """Fills what the settings leave open from the named protocol, then from the data."""
+def given_values(settings: ProtocolSettings) -> dict[str, Any]:
+    """The settings, with what they leave open filled from the named protocol."""
     if settings.name is not None and settings.name not in NAMED:
         raise UserError(
             f"Unknown protocol '{settings.name}'.{did_you_mean(settings.name, NAMED)} Choose from "
             f"{', '.join(NAMED)}, or leave it out and set protocol.base_classes, ways and shots."
         )
-    values = DEFAULTS | NAMED.get(settings.name or "", {}) | settings.model_dump(exclude_none=True)
+    return DEFAULTS | NAMED.get(settings.name or "", {}) | settings.model_dump(exclude_none=True)
+
+
+def has_published_split(settings: ProtocolSettings, catalog: Catalog) -> bool:
+    """Whether others' results rest on this very division, so that no altered copy may move it."""
+    has_sides = any(sample.side for sample in catalog.samples)
+    if settings.index_list:
+        return has_sides or bool(lists_of_tests(Path(settings.index_list)))
+    return bool(catalog.publication.classes) or (has_sides and settings.name in STANDARD)
+
+
+def resolve_protocol(
+    settings: ProtocolSettings, catalog: Catalog, difficulty: Difficulty | None = None
+) -> tuple[Protocol, Division]:
+    """Fills what the settings leave open from the named protocol, then from the data."""
+    values = given_values(settings)
     if settings.index_list:
         listed = read_index_list(Path(settings.index_list), catalog)
         division = listed.division

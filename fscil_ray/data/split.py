@@ -82,9 +82,9 @@ def _by_copy(candidates: list[Sample]) -> list[list[Sample]]:
     """Each image's first copy, then the second copies, and so on."""
     copies: Counter[str] = Counter()
     layers = defaultdict(list)
-    for sample in candidates:
-        copies[sample.digest] += 1
-        layers[copies[sample.digest]].append(sample)
+    for sample in sorted(candidates, key=lambda each: (bool(each.original), each.digest)):
+        copies[sample.picture] += 1
+        layers[copies[sample.picture]].append(sample)
     return list(layers.values())
 
 

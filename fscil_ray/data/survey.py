@@ -5,23 +5,24 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-from fscil_ray.cache.keys import bytes_digest
 from fscil_ray.config.schema import ProtocolSettings
-from fscil_ray.data.catalog import Catalog, Sample, in_threads
-from fscil_ray.data.decoding import decode
-from fscil_ray.data.images import LEAST_DRAFT, reason_for, square
-from fscil_ray.data.protocol import NAMED, resolve_protocol
+from fscil_ray.data.catalog import Catalog
+from fscil_ray.data.copies import SKETCHES_AT_ONCE, CopyFinder
+from fscil_ray.data.decoding import Decoded
+from fscil_ray.data.margins import inner_box
+from fscil_ray.data.protocol import NAMED, has_published_split, resolve_protocol
+from fscil_ray.data.reading import decoded_chunks
 from fscil_ray.errors import UserError
 from fscil_ray.progress import ProgressBoard
 
-COMPARED_PIXELS, DERIVED = 64, "derived"
+DERIVED = "derived"
 
 
 @dataclass(frozen=True)
 class Duplicates:
     paths: list[str]
     classes: list[str]
-    same_bytes: bool  # if not, they are one picture saved twice, which a split may part
+    same_bytes: bool  # if not, some are mirrored, turned or saved again
 
 
 @dataclass(frozen=True)
@@ -44,54 +45,50 @@ class Survey:
 class _Seen(NamedTuple):
     size: str
     kind: str
-    likeness: str
 
 
 def survey(catalog: Catalog, board: ProgressBoard, cores: int) -> tuple[Survey, Catalog]:
     """With the catalog of the images that can be read."""
+    finder, reasons = CopyFinder(catalog), dict[str, str]()
 
-    def look(sample: Sample) -> _Seen | str:
-        try:
-            decoded = decode(catalog.source(sample), LEAST_DRAFT)
-            pixels = square(decoded, COMPARED_PIXELS, "stretch").tobytes()
-        except Exception as error:
-            return reason_for(error)
-        size = "{} x {}".format(*decoded.size)
-        return _Seen(size, decoded.kind, f"{sorted(decoded.size)} {bytes_digest(pixels)}")
+    def look(digest: str, decoded: Decoded) -> tuple[str, _Seen]:
+        inner_box(decoded.picture.size, catalog.settings.margin)  # refuses one that is all margin
+        finder.see(digest, decoded)
+        return digest, _Seen("{} x {}".format(*decoded.size), decoded.kind)
 
-    seen, unreadable = dict[Sample, _Seen](), dict(catalog.unopened)
-    with board.task("Decoding images", len(catalog.samples)) as advance:
-        results = in_threads(look, catalog.samples, cores)
-        for sample, result in zip(catalog.samples, results, strict=True):
-            if isinstance(result, str):
-                unreadable[sample.path] = result
-            else:
-                seen[sample] = result
-            advance()
-    readable, counts = replace(catalog, samples=list(seen)), Counter(s.label for s in seen)
+    chunks = decoded_chunks(catalog, look, 0, SKETCHES_AT_ONCE, board, cores, reasons)
+    seen = dict(pair for chunk in chunks for pair in chunk)
+    unreadable = {s.path: reasons[s.digest] for s in catalog.samples if s.digest in reasons}
+    readable = replace(catalog, samples=[s for s in catalog.samples if s.digest in seen])
+    marked = readable
+    if catalog.settings.find_copies is not False:
+        marked = readable.with_originals(finder.originals(board, cores))
+    counts = Counter(sample.label for sample in readable.samples)
     found = Survey(
         {label: counts[label] for label in catalog.labels},
-        dict(sorted(unreadable.items())),
+        dict(sorted({**catalog.unopened, **unreadable}.items())),
         catalog.unused,
-        dict(Counter(each.size for each in seen.values()).most_common()),
-        dict(Counter(each.kind for each in seen.values()).most_common()),
-        list(_duplicates(seen)),
-        {name or DERIVED: _fit(name, readable) for name in (None, *NAMED) if seen},
+        dict(Counter(seen[sample.digest].size for sample in readable.samples).most_common()),
+        dict(Counter(seen[sample.digest].kind for sample in readable.samples).most_common()),
+        list(_duplicates(marked)),
+        {name or DERIVED: _fit(name, readable, marked) for name in (None, *NAMED) if seen},
     )
     return found, readable
 
 
-def _duplicates(seen: dict[Sample, _Seen]) -> Iterator[Duplicates]:
+def _duplicates(catalog: Catalog) -> Iterator[Duplicates]:
     alike = defaultdict(list)
-    for sample, each in seen.items():
-        alike[each.likeness].append(sample)
+    for sample in catalog.samples:
+        alike[sample.picture].append(sample)
     for samples in (group for group in alike.values() if group[1:]):
         classes, contents = sorted({s.label for s in samples}), {s.digest for s in samples}
         yield Duplicates([sample.path for sample in samples], classes, len(contents) == 1)
 
 
-def _fit(name: str | None, catalog: Catalog) -> Fit:
+def _fit(name: str | None, plain: Catalog, with_copies: Catalog) -> Fit:
+    settings = ProtocolSettings(name=name)
+    catalog = plain if has_published_split(settings, plain) else with_copies
     try:
-        return Fit(True, resolve_protocol(ProtocolSettings(name=name), catalog)[0].describe())
+        return Fit(True, resolve_protocol(settings, catalog)[0].describe())
     except UserError as error:
         return Fit(False, str(error))

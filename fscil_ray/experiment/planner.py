@@ -13,11 +13,12 @@ from fscil_ray.cache.folder import Cache
 from fscil_ray.cache.keys import key_of
 from fscil_ray.config.schema import Config, ProtocolSettings, Resize
 from fscil_ray.config.sources import Settings
-from fscil_ray.data.catalog import Catalog
+from fscil_ray.data.catalog import Catalog, as_listed
+from fscil_ray.data.copies import COPIES, cached_originals
 from fscil_ray.data.division import Division
-from fscil_ray.data.images import CUTTING
-from fscil_ray.data.pack import Pack, build_pack
-from fscil_ray.data.protocol import Protocol, resolve_protocol
+from fscil_ray.data.images import CUTTING, DEPTH_VERSION
+from fscil_ray.data.pack import Pack, Watch, build_pack
+from fscil_ray.data.protocol import Protocol, given_values, has_published_split, resolve_protocol
 from fscil_ray.data.split import Split
 from fscil_ray.errors import UserError
 from fscil_ray.experiment import difficulty
@@ -33,6 +34,11 @@ FROM_SCRATCH_LR = {"sgd": 0.1, "adamw": 1e-3}
 GREY_SPREAD = 2  # levels between channels; JPEG leaves about that much in a grey picture
 GREY_SAMPLE = 200
 WHOLE_MARGIN = 96  # pixels more for whole pictures than for the input, as crops enlarge them
+
+
+def first_image_size(config: Config) -> int | None:
+    """That of the config's first method."""
+    return for_method(config, build_methods(config.method)[0]).image_size
 
 
 def _this_machine() -> list[Node]:
@@ -52,9 +58,32 @@ class Planner:
     _packs: dict[tuple, Pack] = field(default_factory=dict)
     _checked_crops: set[tuple] = field(default_factory=set)
     _grey: dict[str, bool] = field(default_factory=dict)
+    _originals: dict[str, str] | None = None
 
-    def protocol(self, settings: ProtocolSettings) -> tuple[Protocol, Division]:
-        return resolve_protocol(settings, self.catalog, self._difficulty)
+    def protocol(
+        self, settings: ProtocolSettings, image_size: int | None = None
+    ) -> tuple[Protocol, Division]:
+        """With the `image_size` of the jobs to come, one decoding serves them and the split."""
+        return resolve_protocol(settings, self.to_split(settings, image_size), self._difficulty)
+
+    def to_split(self, settings: ProtocolSettings, image_size: int | None = None) -> Catalog:
+        """The catalog with its altered copies marked, unless its split is a published one."""
+        resize = given_values(settings)["resize"]
+        if has_published_split(settings, self.catalog):
+            return self.catalog
+        return self.with_copies(image_size, resize)
+
+    def with_copies(self, image_size: int | None, resize: Resize) -> Catalog:
+        """The catalog with its mirrored, turned and re-saved copies marked."""
+
+        def pack_first(watch: Watch) -> None:
+            if image_size:
+                self.pack(image_size, resize, watch=watch)
+
+        if self._originals is None:
+            found = cached_originals(self.catalog, self.cache, self.board, self.cores, pack_first)
+            self._originals = found
+        return self.catalog.with_originals(self._originals)
 
     def jobs(self, config: Config, protocol: Protocol, division: Division) -> list[Job]:
         splits = [Split(protocol, division, seed) for seed in range(config.seeds)]
@@ -111,11 +140,18 @@ class Planner:
 
     def fingerprints(self, division: Division, methods: list[str]) -> dict[str, object]:
         """Of the files that results depend on: images, session lists and users' own methods."""
-        sides = (division.train, division.test, sorted(division.listed))
+        train, test = (
+            {label: as_listed(samples) for label, samples in side.items()}
+            for side in (division.train, division.test)
+        )
+        sides = train, test, as_listed(sorted(division.listed))
+        is_deep = any(pack.has_deep_images for pack in self._packs.values())
         own = {name: METHODS[name].version for name in methods if name not in BUILT_IN}
         return {
             "data_fingerprint": self.catalog.fingerprint,
             "session files": key_of(*sides) if division.listed else None,
+            COPIES: key_of(self._originals) if self._originals else None,
+            "the rule for deep images": DEPTH_VERSION if is_deep else None,
             **{f"the code of {name}": version for name, version in own.items()},
         }
 
@@ -125,12 +161,16 @@ class Planner:
             self._backbones[key] = resolve_backbone(*key, self.cache)
         return self._backbones[key]
 
-    def pack(self, size: int, resize: Resize, for_training: bool = False) -> Pack:
+    def pack(
+        self, size: int, resize: Resize, for_training: bool = False, watch: Watch | None = None
+    ) -> Pack:
         """With `for_training`, it leaves out the images that the data marks as test images."""
         if (key := (size, resize, for_training)) not in self._packs:
             samples = [s for s in self.catalog.samples if not (for_training and s.side == "test")]
             catalog = replace(self.catalog, samples=samples)
-            self._packs[key] = build_pack(catalog, size, resize, self.cache, self.board, self.cores)
+            self._packs[key] = build_pack(
+                catalog, size, resize, self.cache, self.board, self.cores, watch
+            )
         return self._packs[key]
 
     def _difficulty(self, name: str, division: Division, classes: list[str]) -> dict[str, float]:

@@ -7,8 +7,10 @@ from typing import Any
 
 import numpy as np
 
+from fscil_ray.config.sources import data_settings
 from fscil_ray.data.catalog import Catalog, Sample, read_catalog
-from fscil_ray.data.images import read_or_explain
+from fscil_ray.data.copies import COPIES
+from fscil_ray.data.images import read_square, reason_for
 from fscil_ray.errors import UserError
 
 
@@ -21,7 +23,9 @@ class RunImages:
     def catalog(self) -> Catalog:
         if not self.data.exists():
             raise UserError(f"The images are no longer at {self.data}. Give their place as --data.")
-        return read_catalog(self.data)
+        # Without altered copies in its identity, the run's split knew of none.
+        copies = {"data.find_copies": COPIES in self.identity}
+        return read_catalog(self.data, settings=data_settings(self.identity | copies))
 
     @cached_property
     def _samples(self) -> dict[str, Sample]:
@@ -31,9 +35,11 @@ class RunImages:
         """As the model saw it, apart from the size."""
         if path not in self._samples:
             raise UserError(f"{self.data} lacks some of the run's images, such as {path}.")
-        source = self.catalog.source(self._samples[path])
-        if isinstance(
-            picture := read_or_explain(source, size, self.identity["protocol.resize"]), str
-        ):
-            raise UserError(f"Cannot read {path} in {self.data}: {picture}.")
-        return picture
+        try:
+            content, resize = (
+                self.catalog.content(self._samples[path]),
+                self.identity["protocol.resize"],
+            )
+            return read_square(content, size, resize, self.catalog.settings)
+        except Exception as error:
+            raise UserError(f"Cannot read {path} in {self.data}: {reason_for(error)}.") from error

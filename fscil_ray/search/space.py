@@ -8,8 +8,8 @@ from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, BeforeValidator, Field
 
-from fscil_ray.config.schema import Count, Fraction, Seconds, Section, Whole, validate
-from fscil_ray.config.sources import Settings, flatten, read_yaml, settings_from
+from fscil_ray.config.schema import Count, DataSettings, Fraction, Seconds, Section, Whole, validate
+from fscil_ray.config.sources import Settings, data_settings, flatten, read_yaml, settings_from
 from fscil_ray.errors import UserError
 from fscil_ray.messages import did_you_mean
 from fscil_ray.methods.registry import checked_config
@@ -80,6 +80,10 @@ class SearchSpace:
         return list(self.file.objective)
 
     @property
+    def data(self) -> DataSettings:
+        return data_settings(self.fixed)
+
+    @property
     def is_timed(self) -> bool:
         return bool(set(self.objectives) & set(COSTS))
 
@@ -129,6 +133,8 @@ def read_space(
         for key, entry in (searched | entries).items()
         if key not in pinned
     ]
+    if of_data := [key for each in found for key in each.keys if key.startswith("data.")]:
+        raise UserError(f"{of_data[0]} must be the same in every trial. Move it under 'config'.")
     dimensions = combined(found, fixed) if found else None
     if dimensions is None or not dimensions.choose(lambda dimension: dimension.extremes[0]):
         raise UserError("Nothing is left to search with these settings, so use 'fscil run'.")

@@ -104,7 +104,7 @@ class TrialPlanner:
 
     def _resolved(self, point: Settings) -> Protocol:
         settings = build_config(self.space.fixed | point).protocol
-        return resolve_protocol(settings, self.job_planner.catalog)[0]
+        return resolve_protocol(settings, self.job_planner.to_split(settings))[0]
 
     def _counts(self) -> tuple[list[Settings], Settings]:
         """The searched counts at their extremes, and the defaults of those that some leave open."""

@@ -50,10 +50,12 @@ def _in_brief(detail: str) -> str:
 
 
 def _duplicates(survey: Survey) -> Iterator[str]:
+    if survey.duplicates:
+        copies = counted(sum(len(each.paths) for each in survey.duplicates), "image")
+        yield f"{copies} form {counted(len(survey.duplicates), 'group')} of copies."
     for heading, is_across in (("within a class", False), ("across classes", True)):
         lines = [
-            first_few(each.paths)
-            + " (saved differently, so a split may part them)" * (not each.same_bytes)
+            first_few(each.paths) + ("" if each.same_bytes else " (mirrored, turned or re-saved)")
             for each in survey.duplicates
             if bool(each.classes[1:]) == is_across
         ]

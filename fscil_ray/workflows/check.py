@@ -1,9 +1,20 @@
 """`check`: reads every image of a data set, and says what a run would find."""
 
+from collections.abc import Mapping
 from contextlib import nullcontext
 from pathlib import Path
+from typing import Any
 
-from fscil_ray.config.schema import Pixels, Resize, Section, validate
+from fscil_ray.config.schema import (
+    DataSettings,
+    Pixels,
+    Resize,
+    Section,
+    keys_of,
+    unknown_key,
+    validate,
+)
+from fscil_ray.config.sources import data_settings, flatten, merged_settings
 from fscil_ray.console.live import live_view
 from fscil_ray.data.catalog import open_catalog
 from fscil_ray.data.survey import Survey, survey
@@ -25,11 +36,19 @@ def check(
     sheet: AnyPath | None = None,
     image_size: int = 224,
     resize: str = "pad",
+    config: AnyPath | None = None,
+    settings: Mapping[str, Any] | None = None,
     force: bool = False,
     quiet: bool = False,
 ) -> Survey:
-    """Unreadable files are listed, not raised. `sheet` gets a few images a class, as a model
-    with this `image_size` and `resize` sees them."""
+    """Reads every image, and lists the unreadable ones rather than raising an error.
+
+    `sheet` gets a few images a class, as a model with this `image_size` and `resize` sees them.
+    Of `config` and `settings`, the `data.*` keys count.
+    """
+    asked = merged_settings(config, None, settings, {})
+    if others := [key for key in flatten(settings or {}) if not key.startswith("data.")]:
+        raise UserError(unknown_key(others[0], keys_of(DataSettings, "data.")))
     view = validate(_View, {"image_size": image_size, "resize": resize})
     root, board = Path(data).expanduser().resolve(), ProgressBoard(RunningTasks())
     file = Path(sheet).expanduser().resolve() if sheet else None
@@ -40,7 +59,8 @@ def check(
     if file:
         check_replaceable(file, kind="sheet", force=force)
     with nullcontext() if quiet else live_view(board.tasks, list):
-        found, readable = survey(open_catalog(root, granted_cpus()), board, granted_cpus())
+        catalog = open_catalog(root, granted_cpus(), data_settings(asked))
+        found, readable = survey(catalog, board, granted_cpus())
         if file and readable.samples:
             from fscil_ray.reporting.figures.pictures import contact_sheet
             from fscil_ray.reporting.figures.style import drawn

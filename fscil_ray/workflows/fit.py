@@ -17,8 +17,7 @@ from fscil_ray.classifier.embedder import on_apple_gpu
 from fscil_ray.classifier.model import Classifier
 from fscil_ray.config.schema import Config
 from fscil_ray.config.sources import build_config, flatten, merged_settings
-from fscil_ray.data.catalog import Catalog
-from fscil_ray.data.division import Division
+from fscil_ray.data.division import Division, altered_copies
 from fscil_ray.data.protocol import DEFAULTS, Protocol
 from fscil_ray.distributed.machine import this_machine
 from fscil_ray.errors import Failure, JobError, UserError
@@ -26,7 +25,7 @@ from fscil_ray.experiment.base_model import load_base_model
 from fscil_ray.experiment.fallback import plainer
 from fscil_ray.experiment.job import Job
 from fscil_ray.experiment.placement import place
-from fscil_ray.experiment.planner import Planner
+from fscil_ray.experiment.planner import Planner, first_image_size
 from fscil_ray.files import children
 from fscil_ray.hardware import CPU, Node
 from fscil_ray.heads.prototypes import State
@@ -69,9 +68,11 @@ def fit(
     if not isinstance(folder := locate(out), Path):
         raise UserError(f"{folder}: a model must be in a local or mounted folder.")
 
-    with open_workspace(data, folder, None, None, quiet, cache, _check_usable) as workspace:
+    with open_workspace(
+        data, asked.data, folder, None, None, quiet, cache, _check_usable
+    ) as workspace:
         planner, once = workspace.planner, _without_run_settings(asked)
-        [job] = planner.jobs(once, *_everything(planner.catalog, once))
+        [job] = planner.jobs(once, *_everything(planner, once))
         if _holds(folder, job):
             if not cache:
                 raise not_anew(folder, "model")
@@ -140,7 +141,9 @@ def _without_run_settings(config: Config) -> Config:
     return build_config({key: value for key, value in given.items() if key not in unused})
 
 
-def _everything(catalog: Catalog, config: Config) -> tuple[Protocol, Division]:
+def _everything(planner: Planner, config: Config) -> tuple[Protocol, Division]:
+    """One session with all the classes, and each of their pictures once."""
+    catalog, resize = planner.catalog, config.protocol.resize or DEFAULTS["resize"]
     if len(catalog.labels) < 2:
         raise UserError(
             f"The data has only the class '{catalog.labels[0]}', and at least 2 are needed. "
@@ -148,11 +151,15 @@ def _everything(catalog: Catalog, config: Config) -> tuple[Protocol, Division]:
         )
     if tests := sum(sample.side == "test" for sample in catalog.samples):
         log.info(f"The {tests} images marked as test images are left out, to test on.")
+    marked = planner.with_copies(first_image_size(config), resize).samples
+    samples = [sample for sample in marked if sample.side != "test"]
+    if copies := altered_copies(samples):
+        log.info(f"Mirrored, turned or re-saved copies count as their originals: {copies}.")
+    samples.sort(key=lambda sample: (not sample.original, sample.digest))  # the last one is kept
     train = defaultdict(list)
-    for sample in {(s.digest, s.label): s for s in catalog.samples if s.side != "test"}.values():
+    for sample in {(s.picture, s.label): s for s in samples}.values():
         train[sample.label].append(sample)
     classes, most = tuple(catalog.labels), max(map(len, train.values()))
-    resize = config.protocol.resize or DEFAULTS["resize"]
     protocol = Protocol(classes, len(classes), most, 1, 1, 0, resize, replay=True)
     return protocol, Division(dict(train), {})
 
@@ -161,7 +168,7 @@ def _identity(job: Job) -> str:
     images, recipe = job.base_images, job.recipe and job.recipe.as_facts()
     method = job.method.name, job.method.model_dump(), recipe
     data = job.split.protocol.classes, images.digests, images.labels
-    return key_of(method, job.backbone.identity, job.pack.resize, data)
+    return key_of(method, job.backbone.identity, job.pack.resize, data, *job.pack.alterations)
 
 
 def _holds(folder: Path, job: Job) -> bool:

@@ -16,6 +16,7 @@ from fscil_ray.experiment.defaults import with_defaults
 from fscil_ray.experiment.departures import published_facts
 from fscil_ray.experiment.job import Job
 from fscil_ray.experiment.placement import most_demanding
+from fscil_ray.experiment.planner import first_image_size
 from fscil_ray.experiment.results import write_tables
 from fscil_ray.experiment.sessions import Outcome, Result
 from fscil_ray.locations import AnyPath, Location, locate
@@ -71,9 +72,9 @@ def run(
     asked = checked_config(merged_settings(config, preset, settings, named))
 
     place = locate(out)
-    with open_workspace(data, place, address, wait, quiet, cache) as workspace:
+    with open_workspace(data, asked.data, place, address, wait, quiet, cache) as workspace:
         planner = workspace.planner
-        plan, division = planner.protocol(asked.protocol)
+        plan, division = planner.protocol(asked.protocol, first_image_size(asked))
         resolved = with_defaults(override(asked, plan.as_settings()))
         jobs = planner.jobs(resolved, plan, division)
         announce_protocol(resolved, jobs[0])

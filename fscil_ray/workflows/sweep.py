@@ -64,7 +64,7 @@ def sweep(
     UserError for bad input, before any training, and JobError if no trial finished.
     """
     parsed, place = _read(space, settings, trials, time_budget), locate(out)
-    with open_workspace(data, place, address, wait, quiet, cache) as workspace:
+    with open_workspace(data, parsed.data, place, address, wait, quiet, cache) as workspace:
         planner = TrialPlanner(parsed, workspace.planner)
         folder = OutFolder(place, "sweep", sweep_identity(planner))
         earlier = open_sweep(place) if folder.existing() else None
@@ -103,7 +103,7 @@ def plan_sweep(
 ) -> Forecast:
     """What `sweep` would do. It checks and decodes everything, but trains and writes nothing."""
     parsed, place = _read(space, settings, trials, time_budget), locate(out) if out else None
-    with open_workspace(data, place, address, None, quiet, cache) as workspace:
+    with open_workspace(data, parsed.data, place, address, None, quiet, cache) as workspace:
         planner = TrialPlanner(parsed, workspace.planner)
         resumed = place and OutFolder(place, "sweep", sweep_identity(planner)).existing()
         earlier = open_sweep(place) if place and resumed else None

@@ -13,7 +13,7 @@ from rich.console import RenderableType
 
 from fscil_ray.cache.folder import Cache
 from fscil_ray.cache.upkeep import size_limit, trim
-from fscil_ray.config.schema import Seconds, Section, validate
+from fscil_ray.config.schema import DataSettings, Seconds, Section, validate
 from fscil_ray.console.live import live_view
 from fscil_ray.console.log import logging_to
 from fscil_ray.data.catalog import read_catalog
@@ -71,6 +71,7 @@ class Workspace:
 @contextmanager
 def open_workspace(
     data: AnyPath,
+    settings: DataSettings,
     out: Location | None,
     address: str | None,
     wait: float | str | None,
@@ -102,7 +103,7 @@ def open_workspace(
         if not quiet:
             stack.enter_context(live_view(tasks, lambda: header))
 
-        catalog = read_catalog(root, cores)
+        catalog = read_catalog(root, cores, settings)
         log.info(f"Found {len(catalog.samples)} images in {len(catalog.labels)} classes.")
         for note in catalog.notes:
             log.info(note)

@@ -20,6 +20,7 @@ from fscil_ray import Classifier, UserError
 from fscil_ray.classifier.calibration import FITTED, Calibration, Evidence
 from fscil_ray.classifier.folds import folds
 from fscil_ray.cli import app
+from fscil_ray.config.schema import Reading
 from fscil_ray.data.catalog import Sample
 from fscil_ray.data.images import read_square
 from fscil_ray.data.split import LabelledImages
@@ -172,13 +173,19 @@ def test_predictions_stream(model, images):
 
 def test_onnxruntime_gives_the_same_answers(model, images, tmp_path):
     model.add("rod", photos(images, "rod", stop=3))
+    facts = json.loads((model.folder / "model.json").read_text())
+    facts["images"]["reading"]["margin"] = {"bottom": 5}
+    (model.folder / "model.json").write_text(json.dumps(facts))
+    model = Classifier(model.folder)
     Image.new("RGB", (40, 60), "black").save(tmp_path / "night.png")
     files = [*images.glob("*/023.png"), tmp_path / "night.png"]
     assert fscil("export", model.folder, tmp_path / "model.onnx").exit_code == 0
     session = onnxruntime.InferenceSession(tmp_path / "model.onnx")
     notes = {k: json.loads(v) for k, v in session.get_modelmeta().custom_metadata_map.items()}
     rule = notes["preprocessing"]
-    pixels = np.stack([read_square(file, rule["size"], rule["resize"]) for file in files])
+    reading = Reading(margin=rule["margin"], range=rule["range"])
+    assert reading.range == "auto"
+    pixels = np.stack([read_square(file, rule["size"], rule["resize"], reading) for file in files])
     scores, numbers = session.run(None, {"images": pixels})
     expected = model.predict(files)
     assert [[*notes["labels"], None][n] for n in numbers] == [p.label for p in expected]

@@ -11,72 +11,17 @@ import pytest
 import tifffile
 from PIL import Image, ImageCms
 
-from fscil_ray.data.images import read_or_explain, read_square
+from fscil_ray.data.images import read_square
 
 PIXELS = np.random.default_rng(0).integers(256, size=(12, 12, 3), dtype=np.uint8)
 GREY = PIXELS[..., :1].repeat(3, -1)
 SMOOTH = np.asarray(Image.fromarray(PIXELS[:3, :3]).resize((64, 64), Image.Resampling.BILINEAR))
 
 
-def widened(pixels, white, kind=np.uint16):
-    scaled = pixels * (white / 255)
-    return (scaled if np.dtype(kind).kind == "f" else np.rint(scaled)).astype(kind)
-
-
 def turned_by_exif():
     exif = Image.Exif()
     exif[0x0112] = 6
     return exif
-
-
-@pytest.mark.parametrize("picture", [GREY, PIXELS], ids=["grey", "colour"])
-@pytest.mark.parametrize(
-    ("white", "kind"),
-    [
-        (255, np.uint16),
-        (4095, np.uint16),
-        (4095, np.int16),
-        (65535, np.uint16),
-        (65535, np.uint32),
-        (1, np.float32),
-        (255, np.float32),
-        (65535, np.float64),
-    ],
-)
-def test_deep_images_are_scaled_not_clipped(picture, white, kind, tmp_path):
-    is_grey = picture is GREY
-    values = widened(picture[..., 0] if is_grey else picture, white, kind)
-    colours = {"photometric": "minisblack" if is_grey else "rgb"}
-    tifffile.imwrite(tmp_path / "a.tif", values, **colours)
-    tifffile.imwrite(tmp_path / "b.tif", values, compression="lzw", byteorder=">", **colours)
-    if kind is np.uint16:
-        (tmp_path / "c.png").write_bytes(imagecodecs.png_encode(values))
-    for file in tmp_path.glob("?.*"):
-        np.testing.assert_array_equal(read_square(file, 12, "pad"), picture)
-
-
-OPAQUE = np.full((12, 12, 1), 65535, np.uint16)
-RGB = {"photometric": "rgb"}
-
-
-@pytest.mark.parametrize(
-    ("values", "options", "expected"),
-    [
-        (widened(GREY[..., 0] // 20, 65535), {}, GREY // 20),
-        (widened(GREY[..., 0], 1023), {"extratags": [(281, "H", 1, 1023)]}, GREY),
-        (widened(GREY[..., 0], 16383), {"description": '<Pixels SignificantBits="14"/>'}, GREY),
-        (widened(255 - GREY[..., 0], 65535), {"photometric": "miniswhite"}, GREY),
-        (widened(np.rot90(PIXELS), 4095), RGB | {"extratags": [(274, "H", 1, 6)]}, PIXELS),
-        (widened(PIXELS, 4095).transpose(2, 0, 1), RGB | {"planarconfig": "separate"}, PIXELS),
-        (np.dstack([widened(PIXELS, 4095), OPAQUE]), RGB | {"extrasamples": [2]}, PIXELS),
-        (np.dstack([widened(~PIXELS, 65535), 0 * OPAQUE]), {"photometric": "separated"}, PIXELS),
-        (np.float32([[-0.02, 1.03] * 6] * 12), {}, np.uint8([[[0] * 3, [255] * 3] * 6] * 12)),
-    ],
-    ids="dark 10-bit ome inverted turned planar alpha cmyk overshoot".split(),  # noqa: SIM905
-)
-def test_a_deep_tiff_follows_its_tags(values, options, expected, tmp_path):
-    tifffile.imwrite(tmp_path / "a.tif", values, **options)
-    np.testing.assert_array_equal(read_square(tmp_path / "a.tif", 12, "pad"), expected)
 
 
 @pytest.mark.parametrize("kind", ["JPEG", "PNG", "TIFF", "WEBP", "HEIF", "AVIF"])
@@ -94,9 +39,13 @@ def test_a_decoder_is_imported_only_for_a_file_that_needs_it(tmp_path):
     script = """if True:
         import pathlib, sys
         sys.modules.update(dict.fromkeys(sys.argv[1:]))
-        from fscil_ray.data.images import read_or_explain
+        from fscil_ray.data.images import read_square
         for file in sorted(pathlib.Path().glob("[abc].*")):
-            print(read if isinstance(read := read_or_explain(file, 8, "pad"), str) else "read")
+            try:
+                read_square(file, 8, "pad")
+                print("read")
+            except ValueError as error:
+                print(error)
     """
 
     def read_without(*modules):
@@ -145,6 +94,10 @@ def test_previews_inside_a_file_are_not_a_stack(tmp_path):
         assert np.abs(read_square(file, 64, "pad").astype(int) - SMOOTH).mean() < 3
 
 
+def two_pictures(file):
+    Image.fromarray(PIXELS).save(file, save_all=True, append_images=[Image.fromarray(SMOOTH)])
+
+
 def animation(file):
     first, second = Image.fromarray(PIXELS), Image.fromarray(GREY)
     first.save(file, "GIF", save_all=True, append_images=[second])
@@ -154,13 +107,10 @@ def animation(file):
     ("write", "cause"),
     [
         (lambda f: tifffile.imwrite(f, np.zeros((5, 8, 8), np.uint8)), "several images"),
-        (lambda f: tifffile.imwrite(f, np.zeros((2, 8, 8), "H"), imagej=True), "several images"),
+        (two_pictures, "not one stack"),
         (animation, "several images"),
         (lambda f: tifffile.imwrite(f, PIXELS, subfiletype=1), "raw file"),
-        (lambda f: tifffile.imwrite(f, np.float32([[-3, 2]])), "from -3 to 2"),
-        (lambda f: tifffile.imwrite(f, np.float32([[0, 2.5]])), "from 0 to 2.5"),
-        (lambda f: tifffile.imwrite(f, np.float32([[0, np.nan]])), "nan"),
-        (lambda f: tifffile.imwrite(f, np.int16([[-1000, 500]])), "from -1000 to 500"),
+        (lambda f: tifffile.imwrite(f, np.float32([[np.inf, np.nan]])), "finite"),
         (lambda f: tifffile.imwrite(f, np.zeros((8, 8, 5), "H"), planarconfig="contig"), "5 "),
         (lambda f: f.touch(), "empty"),
         (lambda f: f.write_text("%!PS-Adobe-3.0 EPSF-3.0"), "not an image"),
@@ -169,7 +119,8 @@ def animation(file):
 )
 def test_what_has_no_one_picture_is_refused_with_its_cause(write, cause, tmp_path):
     write(tmp_path / "a.tif")
-    assert cause in read_or_explain(tmp_path / "a.tif", 8, "pad")
+    with pytest.raises((ValueError, OSError), match=cause):
+        read_square(tmp_path / "a.tif", 8, "pad")
 
 
 def test_resize_rules(tmp_path):

@@ -118,7 +118,8 @@ def contact_sheet(catalog: Catalog, size: int, resize: Resize) -> ReportFigure:
     figure, panels = style.panels(len(shown), SHEET_IMAGES * 0.8, 1.08, min(3, len(shown) // 8 + 1))
     for axes, label in zip(panels, shown, strict=True):
         spaced = members[label][:: max(1, len(members[label]) // SHEET_IMAGES)][:SHEET_IMAGES]
-        seen = (Image.fromarray(read_square(catalog.source(s), size, resize)) for s in spaced)
+        squares = (read_square(catalog.content(s), size, resize, catalog.settings) for s in spaced)
+        seen = map(Image.fromarray, squares)
         tiles = [np.asarray(picture.resize([min(size, TILE_PIXELS)] * 2)) for picture in seen]
         title = f"{style.shortened(label)} ({len(members[label])})"
         _strip(axes, _filled(tiles, SHEET_IMAGES), title)
