@@ -1,5 +1,6 @@
 """A saved model in use: without Ray, its training images or the network."""
 
+import logging
 import os
 from collections.abc import Iterable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
@@ -19,18 +20,25 @@ from fscil_ray.classifier import folder as stored
 from fscil_ray.classifier.calibration import FITTED, Calibration
 from fscil_ray.classifier.embedder import Embedder
 from fscil_ray.classifier.folder import Knowledge, KnownClass
-from fscil_ray.config.schema import Config, Reading, keys_of, validate
-from fscil_ray.config.sources import Settings, flatten
+from fscil_ray.config.schema import Config, DataSettings, Reading, validate
+from fscil_ray.config.sources import Settings, data_settings, flatten
 from fscil_ray.data.entries import class_name
 from fscil_ray.data.images import read_square, reason_for
-from fscil_ray.data.walking import image_files, is_image_name
+from fscil_ray.data.path_lists import Leftovers, image_files
+from fscil_ray.data.walking import is_image_name
 from fscil_ray.errors import UserError
 from fscil_ray.heads.prototypes import PrototypeHead
 from fscil_ray.locations import AnyPath
-from fscil_ray.messages import bullets, counted, did_you_mean, first_few
+from fscil_ray.messages import bullets, counted, did_you_mean
 from fscil_ray.outputs.replacing import check_replaceable, write_output
 
-Images = AnyPath | Iterable[AnyPath]  # files and folders
+Images = AnyPath | Iterable[AnyPath]  # files, folders and lists of files
+
+FOR_NEW_IMAGES = [
+    f"data.{name}" for name in (*Reading.model_fields, "path", "sheet", "encoding", "images")
+]
+
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -53,7 +61,8 @@ class Classifier:
     """The model in a folder from `fit`, or in a run's `model/`. Each change is saved at once.
 
     `device` is cpu, cuda, or auto for the quickest that works. `settings` may give this object's
-    images another `data.margin`, `data.range` or `data.channels` than the model has stored.
+    images another `data.margin`, `data.range` or `data.channels` than the model has stored, and
+    say how to read a list of them.
     """
 
     def __init__(
@@ -62,7 +71,7 @@ class Classifier:
         checked = validate(Config, {"device": device}).device
         self.folder = Path(folder).expanduser().absolute()
         self._facts = stored.read_facts(self.folder)
-        self._reading = _changed(self._facts.images.reading, flatten(settings or {}))
+        self._settings = _for_new_images(self._facts.images.reading, flatten(settings or {}))
         self._method = stored.read_method(self._facts)
         self._backbone = stored.read_backbone(self.folder, self._facts, self._method)
         self._embedder = Embedder(self._method, self._backbone, checked)
@@ -92,17 +101,24 @@ class Classifier:
         if top < 1:
             raise UserError(f"top={top}: ask for one class or more.")
         head, names, threshold = self._head, list(self.classes), None if closed else self.threshold
-        for files, results in self._embedded(image_files(_listed(images))):
+        others = Leftovers()
+        for files, results in self._embedded(self._files(images, others)):
             readable = [result[1] for result in results if not isinstance(result, str)]
             scores = iter(head(torch.stack(readable)) if readable else ())
             for file, result in zip(files, results, strict=True):
                 if isinstance(result, str):
-                    yield Prediction(str(file), None, None, [], result)
+                    yield Prediction(str(file), None, None, [], others.bad_lists.get(file, result))
                     continue
                 best, numbers = (part.tolist() for part in next(scores).topk(min(top, len(names))))
                 nearest = [(names[n], score) for n, score in zip(numbers, best, strict=True)]
                 is_known = threshold is None or best[0] >= threshold
                 yield Prediction(str(file), nearest[0][0] if is_known else None, best[0], nearest)
+        for note in others.notes:
+            log.warning(note)
+
+    def count(self, images: Images) -> int:
+        """How many answers `predict` would give."""
+        return sum(1 for _ in self._files(images, Leftovers()))
 
     def add(self, name: str, images: Images, *, more: bool = False) -> Addition:
         """Learns a new class or, with `more`, further images of a known one."""
@@ -181,6 +197,10 @@ class Classifier:
                 self._reload()
                 raise
 
+    def _files(self, images: Images, others: Leftovers) -> Iterator[Path]:
+        paths = [images] if isinstance(images, str | os.PathLike) else images
+        return image_files((Path(path).expanduser() for path in paths), self._settings, others)
+
     def _embedded(
         self, files: Iterator[Path]
     ) -> Iterator[tuple[list[Path], list[tuple[str, Tensor] | str]]]:
@@ -196,25 +216,24 @@ class Classifier:
         """The digest and the picture come from one reading, as the file may be changing."""
         try:
             content, rule = file.read_bytes(), self._facts.images
-            picture = read_square(BytesIO(content), rule.size, rule.resize, self._reading)
+            picture = read_square(BytesIO(content), rule.size, rule.resize, self._settings)
             return bytes_digest(content), picture
         except Exception as error:
             return reason_for(error)
 
     def _learnable(self, images: Images) -> tuple[dict[str, Tensor], list[str]]:
         """Embeddings by digest. One unread photo may be a third of a class, so all must be read."""
-        embeddings, problems, others = dict[str, Tensor](), [], list[Path]()
-        for files, results in self._embedded(image_files(_listed(images), others)):
+        embeddings, problems, others = dict[str, Tensor](), [], Leftovers()
+        for files, results in self._embedded(self._files(images, others)):
             for file, result in zip(files, results, strict=True):
                 if isinstance(result, str):
-                    problems.append(f"{file}: {result}")
+                    problems.append(f"{file}: {others.bad_lists.get(file, result)}")
                 else:
                     embeddings.update([result])
         if problems:
             count = counted(len(problems), "file")
             raise UserError(f"Nothing was added, as {count} cannot be read:{bullets(problems)}")
-        unused = f"Not used, as they are not images: {first_few([f.name for f in others])}."
-        return embeddings, [unused] * bool(others)
+        return embeddings, others.notes
 
     def _likeness(self, name: str, embeddings: Tensor) -> list[str]:
         score, number = self._head(embeddings).mean(0).max(0)
@@ -248,16 +267,10 @@ class Classifier:
         return names.index(name)
 
 
-def _changed(reading: Reading, settings: Settings) -> Reading:
-    if fixed := settings.keys() - (known := keys_of(Reading, "data.")):
-        raise UserError(f"A saved model takes only {', '.join(known)}, and not {min(fixed)}.")
-    changes = {key.removeprefix("data."): value for key, value in settings.items()}
-    return validate(Reading, reading.changes | changes, "data.")
-
-
-def _listed(images: Images) -> Iterable[Path]:
-    paths = [images] if isinstance(images, str | os.PathLike) else images
-    return (Path(path).expanduser() for path in paths)
+def _for_new_images(stored: Reading, settings: Settings) -> DataSettings:
+    if fixed := settings.keys() - FOR_NEW_IMAGES:
+        raise UserError(f"A saved model takes only {', '.join(FOR_NEW_IMAGES)}; not {min(fixed)}.")
+    return data_settings(flatten({"data": stored.changes}) | settings)
 
 
 def _valid(name: str) -> str:

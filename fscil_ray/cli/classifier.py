@@ -34,10 +34,12 @@ Reading = Annotated[
     Option(
         "--set",
         metavar="KEY=VALUE",
-        help="Another data.margin, data.range or data.channels for these images. Repeatable.",
+        help="How to read these images, such as data.margin=bottom:31. Repeatable.",
     ),
 ]
-Images = Annotated[list[Path], Argument(metavar="IMAGE_OR_FOLDER...", help="Files or folders.")]
+Images = Annotated[
+    list[Path], Argument(metavar="IMAGE_OR_FOLDER...", help="Files, folders, or lists of files.")
+]
 
 
 @commands.command(epilog="Example: fscil fit photos --out my-model")
@@ -100,7 +102,6 @@ def predict(
     from fscil_ray.console.live import live_view
     from fscil_ray.console.predictions import prediction_table, print_json, write_csv
     from fscil_ray.console.printing import show
-    from fscil_ray.data.walking import image_files
     from fscil_ray.outputs.replacing import check_replaceable
     from fscil_ray.progress import ProgressBoard, RunningTasks
     from fscil_ray.tables.model import NO_THRESHOLD
@@ -110,7 +111,7 @@ def predict(
     classifier, unreadable = _opened(model, device, assignments), 0
     if classifier.threshold is None and not closed:
         print(NO_THRESHOLD, file=sys.stderr)
-    board, total = ProgressBoard(RunningTasks()), sum(1 for _ in image_files(images))
+    board, total = ProgressBoard(RunningTasks()), classifier.count(images)
 
     def answers() -> Iterator["Prediction"]:
         nonlocal unreadable

@@ -4,7 +4,9 @@ from typing import Annotated
 
 from typer import Option
 
-DATA_HELP = "A folder of class folders, or a CSV with the columns path and label."
+DATA_HELP = (
+    "A folder of class folders, or a table (CSV, Excel, a tool's export) of paths and labels."
+)
 OUT_HELP = "A folder or a URI such as s3://bucket/runs/a. The same command resumes."
 Assignments = Annotated[
     list[str] | None,

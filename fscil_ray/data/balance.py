@@ -1,6 +1,6 @@
 """Session plans in which every session has a like mix of taxa and of difficulty."""
 
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from itertools import combinations
 
@@ -15,17 +15,15 @@ MOST_ROUNDS = 20
 
 
 def taxa_of(catalog: Catalog, column: str) -> dict[str, str]:
-    """Each class's value in a CSV's column. `emds7` knows those of that set's own codes."""
+    """Each class's value in a table's column. `emds7` knows those of that set's own codes."""
     if (name := column.strip().lower()) == "emds7":
         return {label: TAXA.get(label[:4], "other") for label in catalog.labels}
     if name not in catalog.columns:
         raise UserError(
-            f"protocol.taxonomy={column}: the data must be a CSV with that column."
+            f"protocol.taxonomy={column}: the data must be a table with that column."
             + did_you_mean(name, catalog.columns)
         )
-    found = defaultdict[str, set[str]](set)
-    for sample in catalog.samples:
-        found[sample.label].update(filter(None, [catalog.columns[name][sample.path]]))
+    found = {label: catalog.columns[name].get(label, set()) for label in catalog.labels}
     if unclear := [label for label, taxa in found.items() if len(taxa) != 1]:
         raise UserError(f"These classes have no {column}, or several: {first_few(unclear)}.")
     return {label: taxon for label, (taxon,) in found.items()}

@@ -11,7 +11,7 @@ from typing import BinaryIO, NamedTuple, TypeVar
 
 from fscil_ray.cache.keys import bytes_digest, file_digest, key_of
 from fscil_ray.config.schema import DATA_DEFAULTS, DataSettings
-from fscil_ray.data.entries import Entry, Publication, Side
+from fscil_ray.data.entries import Columns, Entry, Listing, Publication, Side
 from fscil_ray.data.listing import list_images
 from fscil_ray.errors import UserError
 from fscil_ray.messages import bullets, did_you_mean, first_few
@@ -41,10 +41,11 @@ class Catalog:
     root: Path
     samples: list[Sample]
     unused: list[str]  # files that are not class images
-    columns: Mapping[str, Mapping[str, str]] = field(default_factory=dict)  # a CSV's, by path
+    columns: Columns = field(default_factory=dict)
     publication: Publication = field(default_factory=Publication)
     unopened: Mapping[str, str] = field(default_factory=dict)  # the reasons, by path
     settings: DataSettings = DATA_DEFAULTS
+    listing_notes: Sequence[str] = ()  # how its layout was read
 
     def source(self, sample: Sample) -> Path | BinaryIO:
         content = self.publication.contents.get(sample.path)
@@ -94,7 +95,8 @@ class Catalog:
             "Copies of one image stay on one side of the split": self._repeated(copies),
             "The same image stands in several classes": self._repeated(labels),
         }
-        return [f"{finding}: {first_few(paths)}." for finding, paths in findings.items() if paths]
+        found = (f"{finding}: {first_few(paths)}." for finding, paths in findings.items() if paths)
+        return [*self.listing_notes, *found]
 
     def _repeated(self, counts: Counter[str]) -> list[str]:
         return [sample.path for sample in self.samples if counts[sample.digest] > 1]
@@ -105,16 +107,23 @@ def as_listed(samples: Iterable[Sample]) -> list[tuple]:
     return [(s.path, s.label, s.side, s.group, s.digest) for s in samples]
 
 
-def read_catalog(data: Path, cores: int = 1, settings: DataSettings = DATA_DEFAULTS) -> Catalog:
-    catalog = open_catalog(data, cores, settings)
+def read_catalog(
+    data: Path,
+    cores: int = 1,
+    settings: DataSettings = DATA_DEFAULTS,
+    with_validation: bool = False,
+) -> Catalog:
+    catalog = open_catalog(data, cores, settings, with_validation)
     if problems := [f"{path}: {reason}" for path, reason in catalog.unopened.items()]:
         raise unreadable_images(catalog.root, problems)
     return catalog
 
 
-def open_catalog(data: Path, cores: int = 1, settings: DataSettings = DATA_DEFAULTS) -> Catalog:
+def open_catalog(data: Path, cores: int, settings: DataSettings, with_validation: bool) -> Catalog:
     """Files that cannot be opened are noted, and left out."""
-    listing = list_images(data.expanduser().resolve())
+    listing = list_images(data.expanduser().resolve(), settings)
+    if not with_validation:
+        listing = _without_validation(listing)
     contents, unopened = listing.publication.contents, {}
     _check_test_labels(listing.entries)
 
@@ -137,7 +146,16 @@ def open_catalog(data: Path, cores: int = 1, settings: DataSettings = DATA_DEFAU
         listing.publication,
         unopened,
         settings,
+        listing.notes,
     )
+
+
+def _without_validation(listing: Listing) -> Listing:
+    if not (paths := [entry.path for entry in listing.entries if entry.side == "validation"]):
+        return listing
+    entries = [entry for entry in listing.entries if entry.side != "validation"]
+    note = f"Not used, as only 'fit' learns from a validation side: {first_few(paths)}."
+    return replace(listing, entries=entries, notes=[*listing.notes, note])
 
 
 def in_threads(

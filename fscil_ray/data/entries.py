@@ -3,12 +3,23 @@
 import unicodedata
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 from typing import Literal, NamedTuple
 
-Side = Literal["train", "test"]
+Side = Literal["train", "test", "validation"]
 
-VALIDATION_NAMES = frozenset({"val", "valid", "validation"})
+SIDES: dict[str, Side] = {
+    "train": "train",
+    "training": "train",
+    "test": "test",
+    "testing": "test",
+    "val": "validation",
+    "valid": "validation",
+    "validation": "validation",
+}
+
+Columns = Mapping[str, Mapping[str, set[str]]]  # for each column, some values of each class
 
 
 class Entry(NamedTuple):
@@ -32,12 +43,17 @@ class Listing:
     root: Path
     entries: list[Entry]
     unused: list[str] = field(default_factory=list)  # files that are not class images
-    columns: Mapping[str, Mapping[str, str]] = field(default_factory=dict)  # a CSV's, by path
+    columns: Columns = field(default_factory=dict)
     publication: Publication = Publication()
+    notes: list[str] = field(default_factory=list)  # how it was read
+
+    @cached_property
+    def labels(self) -> set[str]:
+        return {entry.label for entry in self.entries}
 
 
-def side_name(text: str) -> str:
-    return {"training": "train", "testing": "test"}.get(text.lower(), text.lower())
+def side_of(name: str) -> Side | None:
+    return SIDES.get(name.lower())
 
 
 def class_name(text: str) -> str:

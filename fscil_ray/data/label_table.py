@@ -1,112 +1,148 @@
-"""Lists the labelled images of a CSV, as spreadsheets save one."""
+"""Lists the labelled images of a table."""
 
-import csv
-import io
 import re
-import unicodedata
 from collections import defaultdict
-from itertools import islice, product
 from pathlib import Path
 
-from fscil_ray.data.entries import VALIDATION_NAMES, Entry, Listing, Side, class_name, side_name
-from fscil_ray.data.walking import MOST_FILES, too_many_files
+from fscil_ray.config.schema import DataSettings
+from fscil_ray.data import columns
+from fscil_ray.data.columns import Column
+from fscil_ray.data.entries import Entry, Listing, Publication, class_name, side_of
+from fscil_ray.data.exports import ECOTAXA, PREDICT
+from fscil_ray.data.finding import ADDRESS, FileFinder
+from fscil_ray.data.table import Table
+from fscil_ray.data.table_files import read_table
+from fscil_ray.data.walking import images_beside
 from fscil_ray.errors import UserError
-from fscil_ray.messages import bullets
+from fscil_ray.messages import bullets, counted, first_few
 
-MOST_BYTES, TITLE_LINES = 10**9, 20
-COLUMN_NAMES = {  # without spaces, hyphens and underscores
-    "path": ("path", "filepath", "file", "filename", "imagepath", "image"),
-    "label": ("label", "class", "species", "category", "classname", "taxon"),
-    "split": ("split",),
-    "group": ("group",),
-}
-
-Row = tuple[int, list[str]]  # with its line's number
+CONFIRMED = ("", "v", "validated")  # EcoTaxa's statuses of a label that a person gave
+SEVERAL_LABELS = re.compile(r"""\[[{"']|\{\"""")  # the start of a list or of regions, as JSON
+ROLES = ("path", "label", "group", "split")
 
 
-def list_table(file: Path) -> Listing:
-    delimiter, [(_, first), *rows] = _rows(file)
-    header, columns = [name.strip().lower() for name in first], _columns(first)
-    for name in (header[index] for index in columns.values() if header.count(header[index]) > 1):
-        raise UserError(f"{file} has two columns named '{name}'. Keep one.")
+def list_table(file: Path, settings: DataSettings) -> Listing:
+    table = read_table(file, settings)
+    if not table.rows:
+        raise UserError(f"{file} has a header, but no row with an image.")
+    finder = finder_for(table, settings)
+    chosen = _chosen_columns(table, settings, finder)
+    rows = _Rows(table, chosen, finder)
+    labels = {entry.label for entry in rows.entries.values()}
+    if problems := rows.problems or _spellings(labels):
+        advice = "".join(f"\n{line}" for line in rows.advice)
+        raise UserError(f"{file} has rows that cannot be used:{bullets(problems)}{advice}")
+    if not rows.entries:
+        raise UserError(f"{file} has no row with a confirmed label for a training or test image.")
 
-    entries: dict[str, Entry] = {}
-    unused, problems, further = [], [], {name: dict[str, str]() for name in header}
-    for line, row in (numbered for numbered in rows if numbered[1] != first):  # from joined files
-        cells = {name: "".join(row[index : index + 1]).strip() for name, index in columns.items()}
-        written = Path(cells["path"].replace("\\", "/")).as_posix()
-        path = (found := _on_disk(file.parent, written)) or written
-        for index, name in enumerate(header):
-            further[name][path] = class_name("".join(row[index : index + 1]))
-        split = side_name(cells.get("split", ""))
-        side: Side | None = "test" if split == "test" else "train" if split else None
-        entry = Entry(path, class_name(cells["label"]), side, cells.get("group") or None)
-        if "".join(row[len(header) :]).strip():
-            problems.append(f"line {line}: more cells than columns; quote text with '{delimiter}'")
-        elif empty := [name for name in cells if not cells[name] and name != "group"]:
-            problems.append(f"line {line}: the {empty[0]} is empty")
-        elif min(entry.label) < " ":
-            problems.append(f"line {line}: the label {entry.label!r} holds a control character")
-        elif split in VALIDATION_NAMES:
-            unused.append(path)
-        elif split not in ("", "train", "test"):
-            problems.append(f"line {line}: the split is '{split}'; write train or test")
-        elif not found:
-            problems.append(f"line {line}: no file {file.parent / path}")
-        elif entries.setdefault(path, entry) != entry:
-            problems.append(f"line {line}: {path} is listed earlier with other values")
-    if problems := problems or _spellings({entry.label for entry in entries.values()}):
-        raise UserError(f"{file} has rows that cannot be used:{bullets(problems)}")
-    if not entries:
-        raise UserError(f"{file} has a header, but no row with a training or test image.")
-    if not any(entry.side == "test" for entry in entries.values()):
-        entries = {path: entry._replace(side=None) for path, entry in entries.items()}
-    return Listing(file.parent, list(entries.values()), unused, further)
+    entries = list((rows.validation | rows.entries).values())
+    left_out = [path for paths in rows.left_out.values() for path in paths]
+    unlisted = images_beside(file.parent, [*(entry.path for entry in entries), *left_out])
+    used = "; ".join(f"{role}: {column}" for role, column in chosen.items())
+    notes = [f"The columns used of {file.name} are {used}."]
+    for reason, paths in rows.left_out.items():
+        notes.append(f"Left out {counted(len(paths), 'row')} {reason}: {first_few(paths)}.")
+    publication = Publication(contents=table.contents)
+    return Listing(file.parent, entries, left_out + unlisted, rows.by_class(), publication, notes)
 
 
-def _rows(file: Path) -> tuple[str, list[Row]]:
-    """From the header on. A title, or Excel's 'sep=;', may stand above it."""
-    if file.stat().st_size > MOST_BYTES:
-        raise UserError(f"{file} is larger than the limit of {MOST_BYTES // 10**9} GB for a CSV.")
-    try:
-        text = file.read_text(encoding="utf-8-sig")
-    except UnicodeDecodeError as error:
-        raise UserError(f"{file} is not UTF-8 text. Save it as 'CSV UTF-8'.") from error
-    lines = io.StringIO(text)
-    if sum(1 for line in lines if line.strip(",;\t\n ")) > MOST_FILES + TITLE_LINES:
-        raise too_many_files(file)
-    lines.seek(0)
-    top = list(islice(lines, TITLE_LINES))
-    for (skipped, line), delimiter in product(enumerate(top), ",;\t|"):
-        if {"path", "label"} <= _columns(line.split(delimiter)).keys():
-            lines.seek(0)
-            body = islice(lines, skipped, None)
-            reader = csv.reader(body, delimiter=delimiter, skipinitialspace=True, strict=True)
-            try:
-                rows = [(skipped + reader.line_num, row) for row in reader if "".join(row).strip()]
-            except csv.Error as error:
-                raise UserError(f"{file}, line {skipped + reader.line_num}: {error}.") from error
-            if {"path", "label"} <= _columns(rows[0][1]).keys():
-                return delimiter, rows
-    raise UserError(
-        f"{file} needs a header with the columns 'path' and 'label', then a row for each image. "
-        f"It starts with: {text.strip()[:80].partition(chr(10))[0] or 'nothing'}"
-    )
+def finder_for(table: Table, settings: DataSettings) -> FileFinder:
+    """`predict` writes paths as they were typed, from the folder in which it ran."""
+    folder = table.file.parent
+    if settings.images and not (folder / settings.images).is_dir():
+        raise UserError(
+            f"{folder / settings.images} is no folder. data.images starts from the table's own."
+        )
+    other_starts = [Path.cwd()] if PREDICT in table.names else []
+    return FileFinder(folder, settings.images or "", other_starts, table.contents)
 
 
-def _columns(header: list[str]) -> dict[str, int]:
-    plain = [re.sub(r'[\s_"-]', "", name).lower() for name in header]
-    return {
-        column: plain.index(found[0])
-        for column, names in COLUMN_NAMES.items()
-        if (found := [name for name in names if name in plain])
-    }
+def _chosen_columns(table: Table, settings: DataSettings, finder: FileFinder) -> dict[str, Column]:
+    path = columns.path_column(table, settings, finder)
+    group, split = columns.group_column(table, settings), columns.split_column(table, settings)
+    label = columns.label_column(table, settings, [c for c in (path, group, split) if c])
+    if group and not settings.group:
+        if group == label:
+            group = None
+        else:
+            columns.check_group_is_no_taxon(table, group, label)
+    found = zip(ROLES, (path, label, group, split), strict=True)
+    return {role: column for role, column in found if column}
 
 
-def _on_disk(folder: Path, path: str) -> str | None:
-    """An accent may be composed in the table and decomposed in the name, or the reverse."""
-    spellings = (path, unicodedata.normalize("NFC", path), unicodedata.normalize("NFD", path))
-    return next((each for each in spellings if (folder / each).is_file()), None)
+class _Rows:
+    """A table's rows, sorted into entries, rows that are left out, and problems."""
+
+    def __init__(self, table: Table, chosen: dict[str, Column], finder: FileFinder) -> None:
+        self.table, self.finder, self.labels = table, finder, chosen["label"]
+        self.entries: dict[str, Entry] = {}
+        self.validation: dict[str, Entry] = {}
+        self.left_out: dict[str, list[str]] = defaultdict(list)  # by reason
+        self.problems: list[str] = []
+        self.advice: dict[str, None] = {}  # an ordered set
+        status = table.column(ECOTAXA)
+        for number, (line, row) in enumerate(zip(table.lines, table.rows, strict=True)):
+            cells = {role: column.cells[number] for role, column in chosen.items()}
+            if "".join(row[len(table.header) :]).strip():
+                problem = "more cells than columns; quote text that holds the separator"
+            elif status is not None and "".join(row[status : status + 1]).lower() not in CONFIRMED:
+                problem = self._leave_out(cells["path"], "that nobody has validated")
+            elif not cells["label"] and (table.may_lack_labels or self.labels.is_ticked):
+                problem = self._leave_out(cells["path"], "without a label")
+            else:
+                problem = _problem_of(cells) or self._add(cells)
+            if problem:
+                self.problems.append(f"line {line}: {problem}")
+
+    def by_class(self) -> dict[str, dict[str, set[str]]]:
+        """For each column, up to two of the values that each class has there."""
+        found: dict[str, dict[str, set[str]]] = {}
+        labels = [class_name(label) for label in self.labels.cells]
+        for place, name in enumerate(self.table.header):
+            values = found[name.lower()] = defaultdict(set)
+            for label, cell in zip(labels, self.table.cells(place), strict=True):
+                if cell and len(values[label]) < 2:
+                    values[label].add(class_name(cell))
+        return found
+
+    def _leave_out(self, written: str, reason: str) -> str:
+        files = self.finder.find(written)
+        self.left_out[reason].append(files[0] if len(files) == 1 else written)
+        return ""
+
+    def _add(self, cells: dict[str, str]) -> str:
+        """Returns the row's problem, if it has one."""
+        files, side = self.finder.find(cells["path"]), side_of(cells.get("split", ""))
+        if len(files) != 1:
+            if side == "validation":  # which a run does without
+                return self._leave_out(cells["path"], "for validation whose file is not found")
+            return self._not_found(cells["path"], files)
+        entry = Entry(files[0], class_name(cells["label"]), side, cells.get("group") or None)
+        known = self.validation if side == "validation" else self.entries
+        if known.setdefault(entry.path, entry) != entry:
+            return f"{entry.path} is listed earlier with other values"
+        return ""
+
+    def _not_found(self, written: str, files: list[str]) -> str:
+        if ADDRESS.match(written) and not files:
+            self.advice["No image is fetched from an address. Download them first."] = None
+        self.advice["Say which folder has the images with --set data.images=FOLDER"] = None
+        if files:
+            return f"{written} fits several files: {first_few(files)}"
+        return f"no file {written} in {self.finder.root / self.finder.folder}"
+
+
+def _problem_of(cells: dict[str, str]) -> str:
+    label = cells["label"]
+    if empty := [role for role, cell in cells.items() if not cell and role != "group"]:
+        return f"the {empty[0]} is empty"
+    if min(label) < " ":
+        return f"the label {label!r} holds a control character"
+    if SEVERAL_LABELS.match(label):
+        return f"it has several labels or regions, and needs one class: {label[:60]}"
+    if "split" in cells and not side_of(cells["split"]):
+        return f"the split is '{cells['split']}'; write train or test, or set data.split=false"
+    return ""
 
 
 def _spellings(labels: set[str]) -> list[str]:

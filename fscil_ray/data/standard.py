@@ -1,19 +1,44 @@
-"""CUB-200-2011, CIFAR-100 and miniImageNet, as they are published."""
+"""EMDS-7, CUB-200-2011, CIFAR-100 and miniImageNet, as they are published."""
 
 import csv
 import pickle
+import re
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from fscil_ray.data.entries import Entry, Listing, Publication, Side
-from fscil_ray.data.walking import visible
+from fscil_ray.data.entries import Entry, Listing, Publication, Side, side_of
+from fscil_ray.data.walking import images_beside, is_image_name, visible
 from fscil_ray.errors import UserError, describe
 
 SIDES: tuple[Side, Side] = ("train", "test")
 DAMAGE = (ValueError, LookupError, TypeError, EOFError, pickle.UnpicklingError)
 PPM_HEADER = b"P6 32 32 255\n"
+EMDS7_NAME = re.compile(r"(?:.*/)?EMDS[67]-(G\d{3})-\d+-\d+\.[^/]*", re.IGNORECASE)
+EMDS7_RANGE = re.compile(r"(.*\W)?G\d+(\W+|_|\W*to\W*)G?\d+", re.IGNORECASE)  # a folder's name
+
+
+def list_emds7(root: Path, files: list[str]) -> Listing | None:
+    """EMDS-7 has each image's class in its name. Folders that a user has sorted it into win."""
+    images = [file for file in files if is_image_name(file)]
+    named = [match for match in map(EMDS7_NAME.fullmatch, images) if match]
+    entries, sortings = [], set()
+    for match in named:
+        folders = match[0].split("/")[:-1]
+        side = next(filter(None, map(side_of, folders)), None)
+        entries.append(Entry(match[0], match[1].upper(), side))
+        sortings.add(tuple(f for f in folders if not (side_of(f) or EMDS7_RANGE.fullmatch(f))))
+    if len(sortings) != 1 or 2 * len(named) <= len(images):
+        return None
+    if any(entry.side == "train" for entry in entries):
+        entries = [entry for entry in entries if entry.side]
+    else:
+        entries = [entry._replace(side=None) for entry in entries]
+    used = {entry.path for entry in entries}
+    unused = [file for file in files if file not in used]
+    return Listing(root, entries, unused, notes=["The classes are the codes in the files' names."])
 
 
 def list_standard_set(folder: Path) -> Listing | None:
@@ -28,10 +53,13 @@ def list_standard_set(folder: Path) -> Listing | None:
         ):
             if all((root / m).is_dir() if m == "images" else (root / m).is_file() for m in marks):
                 try:
-                    return read(root)
+                    listing = read(root)
                 except DAMAGE as error:
                     problem = f"{root} is laid out as a standard set, but is damaged"
                     raise UserError(f"{problem} ({describe(error)}). Unpack it again.") from error
+                return replace(
+                    listing, unused=images_beside(root, (e.path for e in listing.entries))
+                )
     return None
 
 

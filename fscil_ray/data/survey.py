@@ -13,6 +13,7 @@ from fscil_ray.data.margins import inner_box
 from fscil_ray.data.protocol import NAMED, has_published_split, resolve_protocol
 from fscil_ray.data.reading import decoded_chunks
 from fscil_ray.errors import UserError
+from fscil_ray.messages import counted
 from fscil_ray.progress import ProgressBoard
 
 DERIVED = "derived"
@@ -40,6 +41,7 @@ class Survey:
     modes: dict[str, int]
     duplicates: list[Duplicates]
     protocols: dict[str, Fit]
+    notes: list[str]  # how the layout was read
 
 
 class _Seen(NamedTuple):
@@ -64,6 +66,11 @@ def survey(catalog: Catalog, board: ProgressBoard, cores: int) -> tuple[Survey, 
     if catalog.settings.find_copies is not False:
         marked = readable.with_originals(finder.originals(board, cores))
     counts = Counter(sample.label for sample in readable.samples)
+    notes = list(catalog.listing_notes)
+    if validation := sum(sample.side == "validation" for sample in readable.samples):
+        notes.append(
+            f"Only 'fit' learns from the validation side's {counted(validation, 'image')}."
+        )
     found = Survey(
         {label: counts[label] for label in catalog.labels},
         dict(sorted({**catalog.unopened, **unreadable}.items())),
@@ -71,7 +78,8 @@ def survey(catalog: Catalog, board: ProgressBoard, cores: int) -> tuple[Survey, 
         dict(Counter(seen[sample.digest].size for sample in readable.samples).most_common()),
         dict(Counter(seen[sample.digest].kind for sample in readable.samples).most_common()),
         list(_duplicates(marked)),
-        {name or DERIVED: _fit(name, readable, marked) for name in (None, *NAMED) if seen},
+        _fits(readable, marked),
+        notes,
     )
     return found, readable
 
@@ -83,6 +91,15 @@ def _duplicates(catalog: Catalog) -> Iterator[Duplicates]:
     for samples in (group for group in alike.values() if group[1:]):
         classes, contents = sorted({s.label for s in samples}), {s.digest for s in samples}
         yield Duplicates([sample.path for sample in samples], classes, len(contents) == 1)
+
+
+def _fits(readable: Catalog, with_copies: Catalog) -> dict[str, Fit]:
+    """Which protocols fit the images that a run would use."""
+    plain, marked = (
+        replace(catalog, samples=[s for s in catalog.samples if s.side != "validation"])
+        for catalog in (readable, with_copies)
+    )
+    return {name or DERIVED: _fit(name, plain, marked) for name in (None, *NAMED) if plain.samples}
 
 
 def _fit(name: str | None, plain: Catalog, with_copies: Catalog) -> Fit:

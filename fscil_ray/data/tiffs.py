@@ -43,6 +43,8 @@ def read_tiff(file: BinaryIO, channels: tuple[int, ...] | None) -> Raster | None
         if mode in ("LA", "RGBA") and not any(page.extrasamples):
             mode = None  # the last sample is a further channel, and not transparency
         is_shallow = page.dtype in (np.uint8, np.bool_)
+        if mode == "RGBA" and page.axes[0] == "S" and not is_shallow:
+            mode = None  # tifffile calls any four planes so, unless it is told otherwise
         if is_one_page and is_shallow and (mode or colours not in GREYS):
             return None
         if not (mode or channels or _is_composite(series, page, colours)):

@@ -1,12 +1,14 @@
 """The files below a folder, without the clutter that systems and archives leave there."""
 
 import os
+from collections import defaultdict
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from itertools import islice
 from pathlib import Path
 
+from fscil_ray.data.entries import class_name
 from fscil_ray.errors import UserError
-from fscil_ray.messages import first_few
 
 MOST_FILES = 2_000_000
 # Includes formats that we cannot decode, so that they are refused rather than overlooked.
@@ -20,58 +22,65 @@ CLUTTER = frozenset(
 )
 
 
-def is_image_name(name: str) -> bool:
-    return name[name.rfind(".") :].lower() in IMAGE_SUFFIXES
+def is_image_name(path: str) -> bool:
+    """A hidden file is no image, whatever its extension."""
+    name = path.rpartition("/")[2]
+    return not name.startswith(".") and name[name.rfind(".") :].lower() in IMAGE_SUFFIXES
 
 
 def visible(folder: Path | str) -> list[os.DirEntry[str]]:
     with os.scandir(folder) as children:
-        kept = [c for c in children if c.name[0] != "." and c.name.lower() not in CLUTTER]
+        kept = [child for child in children if not _is_clutter(child.name)]
     return sorted(kept, key=lambda child: child.name)
 
 
-def files_below(root: Path) -> list[str]:
-    """Relative, with forward slashes."""
-    files = list(islice(_walk(root), MOST_FILES + 1))
+def _is_clutter(name: str) -> bool:
+    """A hidden picture is someone's own, and so is mentioned. macOS makes those that start '._'."""
+    if name.startswith("."):
+        return name.startswith("._") or not is_image_name(name.lstrip("."))
+    return name.lower() in CLUTTER
+
+
+def files_below(root: Path, lenient: bool = False) -> list[str]:
+    files = list(islice(walk(root, lenient), MOST_FILES + 1))
     if len(files) > MOST_FILES:
         raise too_many_files(root)
     return files
+
+
+def images_beside(root: Path, paths: Iterable[str]) -> list[str]:
+    """The other images in the folders of these files."""
+    names = defaultdict(set)
+    for path in paths:
+        folder, slash, name = path.rpartition("/")
+        names[folder + slash].add(class_name(name).casefold())
+    return [
+        folder + child.name
+        for folder, known in sorted(names.items())
+        if can_open(root / folder)
+        for child in visible(root / folder)
+        if is_image_name(child.name) and class_name(child.name).casefold() not in known
+    ]
 
 
 def too_many_files(data: Path) -> UserError:
     return UserError(f"{data} has over {MOST_FILES:,} files, which is the limit. Use a part of it.")
 
 
-def image_files(paths: Iterable[Path], others: list[Path] | None = None) -> Iterator[Path]:
-    """Each file that is named, and the images below each folder, whose `others` may be noted.
-
-    A folder that cannot be opened comes as itself, and fails when it is read.
-    """
-    named, found = [], False
-    for path in paths:
-        named += [str(path)] * (not found)
-        is_open = path.is_dir() and _can_open(path)
-        for file in (path / name for name in _walk(path, lenient=True)) if is_open else [path]:
-            if file == path or is_image_name(file.name) or file.is_dir():
-                found = True
-                yield file
-            elif others is not None:
-                others.append(file)
-    if not found:
-        raise UserError(f"There are no images in {first_few(named) or 'an empty list'}.")
-
-
-def _walk(
-    folder: Path, prefix: str = "", above: frozenset[Path] = frozenset(), lenient: bool = False
+def walk(
+    folder: Path, lenient: bool = False, prefix: str = "", above: frozenset[Path] = frozenset()
 ) -> Iterator[str]:
+    """Relative paths with forward slashes. If `lenient`, a folder that won't open is one too."""
     if (real := folder.resolve()) in above:  # a link may point back up
         return
     for child in visible(folder):
-        if child.is_dir() and (not lenient or _can_open(Path(child))):
-            yield from _walk(Path(child), f"{prefix}{child.name}/", above | {real}, lenient)
+        if child.is_dir() and (not lenient or can_open(Path(child))):
+            yield from walk(Path(child), lenient, f"{prefix}{child.name}/", above | {real})
         else:
             yield prefix + child.name
 
 
-def _can_open(folder: Path) -> bool:
-    return os.access(folder, os.R_OK | os.X_OK)
+def can_open(folder: Path) -> bool:
+    with suppress(ValueError):  # a table's cell may hold what no path can
+        return os.access(folder, os.R_OK | os.X_OK) and folder.is_dir()
+    return False

@@ -151,6 +151,7 @@ class Planner:
             "data_fingerprint": self.catalog.fingerprint,
             "session files": key_of(*sides) if division.listed else None,
             COPIES: key_of(self._originals) if self._originals else None,
+            "data.find_copies": None,  # which matters only through what was found
             "the rule for deep images": DEPTH_VERSION if is_deep else None,
             **{f"the code of {name}": version for name, version in own.items()},
         }

@@ -1,17 +1,20 @@
 """A run's images, if they can still be found."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import product
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from fscil_ray.config.sources import data_settings
+from fscil_ray.config.sources import Settings, data_settings
 from fscil_ray.data.catalog import Catalog, Sample, read_catalog
-from fscil_ray.data.copies import COPIES
 from fscil_ray.data.images import read_square, reason_for
 from fscil_ray.errors import UserError
+
+EARLIER_LABELS = ("label", "class", "species", "category", "classname", "taxon")
 
 
 @dataclass
@@ -21,11 +24,32 @@ class RunImages:
 
     @cached_property
     def catalog(self) -> Catalog:
+        """As the run read it or, if the images have changed since, as they are now."""
         if not self.data.exists():
             raise UserError(f"The images are no longer at {self.data}. Give their place as --data.")
-        # Without altered copies in its identity, the run's split knew of none.
-        copies = {"data.find_copies": COPIES in self.identity}
-        return read_catalog(self.data, settings=data_settings(self.identity | copies))
+        first: Catalog | UserError | None = None
+        for earlier in ({}, *self._earlier_readings()):
+            try:
+                catalog = read_catalog(self.data, settings=data_settings(self.identity | earlier))
+            except UserError as error:
+                first = first or error
+                continue
+            if catalog.fingerprint == self.identity["data_fingerprint"]:
+                return catalog
+            first = first or catalog
+        if not isinstance(first, Catalog):
+            raise UserError(str(first))
+        return first
+
+    def _earlier_readings(self) -> Iterator[Settings]:
+        """Release 0.2 had no data settings, and made choices that now need one."""
+        if any(key.startswith("data.") for key in self.identity):
+            return
+        if self.data.is_dir():
+            yield from ({"data.level": level} for level in (1, 2, 3))
+            return
+        for label, group, split in product(EARLIER_LABELS, ("group", False), ("split", False)):
+            yield {"data.label": label, "data.group": group, "data.split": split}
 
     @cached_property
     def _samples(self) -> dict[str, Sample]:

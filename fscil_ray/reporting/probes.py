@@ -15,14 +15,16 @@ from fscil_ray.backbones.attribution import contributions
 from fscil_ray.backbones.backbone import Backbone, to_unit_range
 from fscil_ray.cache.folder import Cache
 from fscil_ray.cache.keys import key_of
+from fscil_ray.config.schema import DataSettings
 from fscil_ray.config.sources import merged_settings
+from fscil_ray.data.copies import COPIES
 from fscil_ray.errors import UserError
 from fscil_ray.experiment.base_model import load_base_model, trained_extra, training_history
 from fscil_ray.experiment.embeddings import compute_embeddings, embed, load_embeddings
 from fscil_ray.experiment.job import Job
 from fscil_ray.experiment.learning import recall, unlearned_draws
 from fscil_ray.experiment.planner import Planner
-from fscil_ray.hardware import CPU, find_cards, open_card
+from fscil_ray.hardware import CPU, find_cards, local_node, open_card
 from fscil_ray.heads.prototypes import class_means
 from fscil_ray.methods.registry import checked_config
 from fscil_ray.outputs.run_folder import CONFIG
@@ -132,12 +134,19 @@ def probing(
     if images.catalog.fingerprint != images.identity["data_fingerprint"]:
         raise UserError(f"The images in {images.data} or their labels have changed since the run.")
     with Cache.open().tenancy() as cache:
-        planner, planned = Planner(images.catalog, cache, board), dict[str, list[Job]]()
+        planned: dict[str, list[Job]] = {}
+        nodes = [local_node()]
 
         def probe(entry: Entry) -> Probe:
             if (folder := str(entry.run.folder)) not in planned:
                 settings = merged_settings(entry.run.folder / CONFIG, None, None, {"seeds": 1})
                 config = checked_config(settings)
+                # A run that knew of no altered copies is split again without looking for any.
+                finds_copies = COPIES in entry.run.manifest["identity"]
+                reading = DataSettings(**config.data.changes, find_copies=finds_copies)
+                planner = Planner(
+                    replace(images.catalog, settings=reading), cache, board, nodes=lambda: nodes
+                )
                 planned[folder] = planner.jobs(config, *planner.protocol(config.protocol))
             [job] = (replace(j, draws=1) for j in planned[folder] if j.method.name == entry.method)
             # Its model is under the run's own number format, whatever this machine has.
@@ -145,7 +154,7 @@ def probing(
             job = replace(job, precision=facts.get("precision", job.precision))
             if job.device == "cuda":
                 job = replace(job, device="auto")
-            job = job.suited_to(planner.nodes())
+            job = job.suited_to(nodes)
             cache.keep(job.model_key, [job.model_key])
             _check_stored(job, entry)
             return Probe(job, board, reusing)

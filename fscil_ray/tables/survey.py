@@ -17,6 +17,7 @@ def survey_tables(survey: Survey) -> Iterator[RenderableType]:
     yield table(
         f"{images} in {len(survey.classes)} classes", ["class", "images"], survey.classes.items()
     )
+    yield from survey.notes
     if survey.modes:
         yield table("Formats", ["format and mode", "images"], survey.modes.items(), _sizes(survey))
         rows = (

@@ -59,7 +59,7 @@ def check(
     if file:
         check_replaceable(file, kind="sheet", force=force)
     with nullcontext() if quiet else live_view(board.tasks, list):
-        catalog = open_catalog(root, granted_cpus(), data_settings(asked))
+        catalog = open_catalog(root, granted_cpus(), data_settings(asked), with_validation=True)
         found, readable = survey(catalog, board, granted_cpus())
         if file and readable.samples:
             from fscil_ray.reporting.figures.pictures import contact_sheet

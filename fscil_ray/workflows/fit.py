@@ -69,7 +69,7 @@ def fit(
         raise UserError(f"{folder}: a model must be in a local or mounted folder.")
 
     with open_workspace(
-        data, asked.data, folder, None, None, quiet, cache, _check_usable
+        data, asked.data, folder, None, None, quiet, cache, _check_usable, with_validation=True
     ) as workspace:
         planner, once = workspace.planner, _without_run_settings(asked)
         [job] = planner.jobs(once, *_everything(planner, once))

@@ -78,6 +78,7 @@ def open_workspace(
     quiet: bool,
     reusing: bool,
     check_out: Callable[[Location], None] = check_usable,
+    with_validation: bool = False,
 ) -> Iterator[Workspace]:
     options = validate(_ClusterOptions, {"address": address, "wait": wait})
     root = locate(data)
@@ -103,7 +104,7 @@ def open_workspace(
         if not quiet:
             stack.enter_context(live_view(tasks, lambda: header))
 
-        catalog = read_catalog(root, cores, settings)
+        catalog = read_catalog(root, cores, settings, with_validation)
         log.info(f"Found {len(catalog.samples)} images in {len(catalog.labels)} classes.")
         for note in catalog.notes:
             log.info(note)

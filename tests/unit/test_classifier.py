@@ -166,6 +166,48 @@ def test_predict_names_an_unreadable_file_and_answers_for_the_others(model, imag
     assert float(rows[1]["score_1"]) == pytest.approx(answers[1]["score"], abs=1e-4)
 
 
+def test_predict_mentions_other_files_and_its_csv_is_a_table_of_labels(
+    model, images, tmp_path, monkeypatch
+):
+    monkeypatch.chdir(tmp_path)
+    folder = folder_of(images, Path("=new"), {"cyst": 2, "coccus": 2})
+    (folder / "scan.czi").touch()
+    Image.new("RGB", (40, 40), "black").save(folder / "night.png")
+    model.rename("cyst", "-cyst")
+    result = fscil("predict", model.folder, folder, "--csv", "out/answers.csv")
+    assert "Not used, as they are not images: scan.czi." in result.stderr
+    found = fscil_ray.check("out/answers.csv", quiet=True)
+    assert found.classes == {"-cyst": 2, "coccus": 2} and "night.png" in found.notes[1]
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        ("list.txt", '"C:\\new\\cyst\\001.PNG"\r\n\r\ncoccus/000.png\r\ngone.png'),
+        ("list.csv", "Depth;Photo\n1;cyst/001\n2;coccus/000.png\n3;gone.png"),
+    ],
+)
+def test_predict_takes_a_list_of_paths(model, images, tmp_path, name, text):
+    folder = folder_of(images, tmp_path / "new", {"cyst": 2, "coccus": 2})
+    (folder / name).write_text(text, "utf-16")
+    (folder / "notes.txt").write_text("Sampled in May")
+    (folder / "camera.json").write_text("{}")
+    answers = model.predict([folder / name, folder / "notes.txt", folder / "camera.json"])
+    assert [answer.label for answer in answers] == ["cyst", "coccus", None, None, None]
+    assert "as a table" in answers[4].error
+    assert "No such file" in answers[2].error and "not an image" in answers[3].error
+
+
+def test_fit_learns_from_a_validation_side_and_never_from_a_test_side(images, tmp_path):
+    for side, start in (("train", 0), ("valid", 2), ("test", 4)):
+        for name in ("rod", "star"):
+            (folder := tmp_path / "data" / side / name).mkdir(parents=True)
+            for file in photos(images, name, start, start + 2):
+                shutil.copy(file, folder)
+    model = fscil_ray.fit(tmp_path / "data", tmp_path / "model", settings=SMALL)
+    assert model.classes == {"rod": 4, "star": 4}
+
+
 def test_predictions_stream(model, images):
     endless = iter(lambda: photos(images, "cyst")[0], None)
     assert next(model.stream(endless)).label == "cyst"

@@ -167,6 +167,11 @@ def test_more_planes_are_refused_with_the_shape_and_the_setting_that_reads_them(
         seen(content, channels=9)
 
 
+def test_four_deep_planes_are_not_taken_for_colours_and_transparency():
+    with pytest.raises(ValueError, match="4 x 48 x 48"):
+        seen(tiff(np.stack([DEEP] * 4), planarconfig="separate", extrasamples=[2], **RGB))
+
+
 def test_channels_are_taken_from_a_colour_picture_too():
     assert_shows(seen(imagecodecs.png_encode(COLOUR), channels=2), COLOUR[..., 1])
 
