@@ -19,7 +19,8 @@ RANGE_RULES = {
     "auto": "White is the brightest level. Black is the darkest level times a factor that goes "
     "from 0 to 1 as darkest / brightest goes from 0.5 to 0.75, or that level itself if it is "
     "negative. A microscope's channels are scaled one by one, each over at least a tenth of the "
-    "widest's span.",
+    "widest's span. Then a lone pixel that lies far outside its eight neighbours' values takes "
+    "their median, unless a hundredth of the pixels are such.",
     "bits": "Black is 0. White is the first of 1 (for floats), the declared bits' maximum, 255, "
     "4095 and 65535 that the brightest level exceeds by no more than a tenth.",
 }
@@ -32,7 +33,10 @@ def preparing_steps(resize: Resize, reading: Reading) -> list[str]:
             "Take `channels`, counted from 1: one as grey, or several as red, green, blue."
         )
     if reading.margin:
-        steps.append("Cut `margin` off: pixels, or percentages of the width or the height.")
+        steps.append(
+            "Cut `margin` off: pixels, or percentages of the width or the height. Its `footer` "
+            "comes off the bottom, but only of a picture that has a scale bar's strip there."
+        )
     if isinstance(reading.range, tuple):
         steps.append("Scale a picture of over 8 bits linearly, with `range` as black and white.")
     else:

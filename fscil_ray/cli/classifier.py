@@ -34,7 +34,7 @@ Reading = Annotated[
     Option(
         "--set",
         metavar="KEY=VALUE",
-        help="How to read these images, such as data.margin=bottom:31. Repeatable.",
+        help="How to read these images, such as data.margin=footer:31. Repeatable.",
     ),
 ]
 Images = Annotated[

@@ -45,8 +45,9 @@ def _by_edge(value: Any) -> dict[str, int | str]:
     given = value if isinstance(value, Mapping) else dict.fromkeys(EDGES, value)
     amounts = {str(edge).lower(): str(amount).removesuffix("px") for edge, amount in given.items()}
     for edge, amount in amounts.items():
-        if edge not in EDGES or not re.fullmatch(r"[0-9]+|[0-9]{1,2}(\.[0-9]+)?%", amount):
-            raise ValueError("write edges with pixels or shares, as in bottom:31 or top:5%,left:8")
+        is_amount = re.fullmatch(r"[0-9]+|[0-9]{1,2}(\.[0-9]+)?%", amount)
+        if edge not in (*EDGES, "footer") or not is_amount:
+            raise ValueError("write edges with pixels or shares, as in footer:31 or top:5%,left:8")
     return {e: int(a) if a.isdigit() else a for e, a in sorted(amounts.items()) if a != "0"}
 
 

@@ -1,5 +1,7 @@
 """Brings deep images down to 8 bits. Pillow would clip them to white, or blacken them."""
 
+from typing import NamedTuple
+
 import numpy as np
 
 from fscil_ray.config.schema import ValueRange
@@ -14,43 +16,55 @@ MOST_CHANNEL_GAIN = 10  # over the widest channel, so that an empty one's noise 
 USUAL_WHITES = (255, 4095, 65535)
 OVERSHOOT = 1.1
 
-Limits = tuple[float, float]  # the values of black and of white
+# A stray pixel lies this many grey levels beyond all its neighbours. Unless it is also off the
+# scale, it lies further from them than their spread times this.
+STRAY_GAP, OFF_SCALE, STRAY_SPREADS = 50, 12, 2
+NEIGHBOURS = [(y, x) for y in range(3) for x in range(3) if (y, x) != (1, 1)]
+
+
+class Limits(NamedTuple):
+    black: float
+    white: float
+    mends_strays: bool = False
 
 
 def limits_of(values: np.ndarray, rule: ValueRange | None, declared_bits: int | None) -> Limits:
     """Black and white for a picture of shape (height, width, colours)."""
     if isinstance(rule, tuple):
-        return rule
+        return Limits(*rule)
     medians = _block_medians(values)
     if _is_widened(medians):
-        return 0, 65535
+        return Limits(0, 65535)
     darkest, brightest = _levels(values, medians)
     if rule == "bits" and (white := _usual_white(values.dtype, brightest, declared_bits)):
-        return 0, white
-    if darkest == brightest:
-        return 0, max(brightest, 1)
-    if darkest <= 0:
-        return darkest, brightest
-    narrowness = np.interp(darkest / brightest, (WIDE_BAND, NARROW_BAND), (0, 1))
-    return darkest * float(narrowness), brightest
+        return Limits(0, white)
+    if darkest == brightest:  # so the stray pixels are all that there is to see
+        black, white = values.min().item(), values.max().item()
+        return Limits(black, white) if black < white else Limits(0, max(white, 1))
+    if darkest > 0:
+        darkest *= float(np.interp(darkest / brightest, (WIDE_BAND, NARROW_BAND), (0, 1)))
+    return Limits(darkest, brightest, mends_strays=True)
 
 
 def limits_of_channels(values: np.ndarray, rule: ValueRange | None) -> list[Limits]:
     """Black and white for each of a microscope's channels, which are exposed one by one."""
     limits = [limits_of(values[..., [n]], rule, None) for n in range(values.shape[-1])]
-    least_span = max(white - black for black, white in limits) / MOST_CHANNEL_GAIN
-    return [(black, max(white, black + least_span)) for black, white in limits]
+    least_span = max(own.white - own.black for own in limits) / MOST_CHANNEL_GAIN
+    return [own._replace(white=max(own.white, own.black + least_span)) for own in limits]
 
 
 def full_limits(values: np.ndarray) -> Limits:
     """For ink and transparency, which no exposure changes."""
-    return 0, _usual_white(values.dtype, values.max().item(), None) or values.max().item()
+    highest = values.max().item()
+    return Limits(0, _usual_white(values.dtype, highest, None) or highest)
 
 
 def to_8_bits(values: np.ndarray, limits: Limits) -> np.ndarray:
-    black, white = limits
-    scaled = np.subtract(values, black, dtype=np.result_type(values.dtype, np.float32))
-    scaled *= 255 / (white - black)
+    """One channel, (height, width)."""
+    scaled = np.subtract(values, limits.black, dtype=np.result_type(values.dtype, np.float32))
+    scaled *= 255 / (limits.white - limits.black)
+    if limits.mends_strays:
+        _mend_strays(scaled)
     return np.rint(scaled.clip(0, 255, out=scaled), out=scaled).astype(np.uint8)
 
 
@@ -64,6 +78,19 @@ def finite_and_real(values: np.ndarray) -> np.ndarray:
         raise ValueError("none of its values is a finite number")
     lowest, highest = values[is_finite].min(), values[is_finite].max()
     return np.nan_to_num(values, nan=min(lowest, 0), neginf=lowest, posinf=highest)
+
+
+def _mend_strays(levels: np.ndarray) -> None:
+    """Gives each hot or dead pixel the median of its neighbours."""
+    padded = np.pad(levels, 1, mode="reflect")
+    rows, columns = np.nonzero(np.abs(levels - padded[1:-1, 2:]) > STRAY_GAP)  # the only suspects
+    own = levels[rows, columns]
+    around = np.stack([padded[rows + y, columns + x] for y, x in NEIGHBOURS])
+    gaps = np.maximum(own - around.max(0), around.min(0) - own)
+    is_off_scale = (own < -OFF_SCALE) | (own > 255 + OFF_SCALE)
+    is_stray = (gaps > STRAY_GAP) & (is_off_scale | (gaps > STRAY_SPREADS * np.ptp(around, axis=0)))
+    if 0 < is_stray.sum() <= MOST_STRAY_SHARE * levels.size:
+        levels[rows[is_stray], columns[is_stray]] = np.median(around[:, is_stray], axis=0)
 
 
 def _block_medians(values: np.ndarray) -> np.ndarray:
@@ -80,15 +107,12 @@ def _is_widened(medians: np.ndarray) -> bool:
     return medians.dtype.name == "uint16" and bool(medians.any()) and not (medians % WIDENING).any()
 
 
-def _levels(values: np.ndarray, medians: np.ndarray) -> Limits:
+def _levels(values: np.ndarray, medians: np.ndarray) -> tuple[float, float]:
     """The darkest and the brightest level, apart from stray pixels."""
     step = int((values.size / SAMPLED_VALUES) ** 0.5) + 1
     shares = MOST_STRAY_SHARE, 1 - MOST_STRAY_SHARE
     low, high = np.quantile(values[::step, ::step].astype(float), shares, method="nearest")
-    darkest, brightest = min(low, medians.min().item()), max(high, medians.max().item())
-    if darkest == brightest:  # so the stray pixels are all that there is to see
-        return values.min().item(), values.max().item()
-    return float(darkest), float(brightest)
+    return float(min(low, medians.min())), float(max(high, medians.max()))
 
 
 def _usual_white(kind: np.dtype, brightest: float, declared_bits: int | None) -> int | None:

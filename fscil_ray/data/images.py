@@ -37,7 +37,7 @@ def decode_for(source: Source, size: int, reading: Reading) -> Decoded:
 def without_margin(decoded: Decoded, reading: Reading) -> Decoded:
     if not reading.margin:
         return decoded
-    box = inner_box(decoded.picture.size, reading.margin)
+    box = inner_box(np.asarray(decoded.picture), reading.margin)
     return replace(decoded, picture=decoded.picture.crop(box))
 
 

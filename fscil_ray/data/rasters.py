@@ -32,7 +32,7 @@ class Raster:
         pixels = depth.finite_and_real(_upright(self.values, self.orientation or 1))
         height, width, _ = pixels.shape
         if self.is_deep:
-            left, top, right, bottom = inner_box((width, height), reading.margin)
+            left, top, right, bottom = inner_box(pixels, reading.margin)
             limits = self._limits(pixels[top:bottom, left:right], reading)
             pixels = np.dstack([depth.to_8_bits(pixels[..., n], of) for n, of in enumerate(limits)])
         if self.zero_is_white:

@@ -9,7 +9,7 @@ from fscil_ray.config.schema import ProtocolSettings
 from fscil_ray.data.catalog import Catalog
 from fscil_ray.data.copies import SKETCHES_AT_ONCE, CopyFinder
 from fscil_ray.data.decoding import Decoded
-from fscil_ray.data.margins import inner_box
+from fscil_ray.data.images import without_margin
 from fscil_ray.data.protocol import NAMED, has_published_split, resolve_protocol
 from fscil_ray.data.reading import decoded_chunks
 from fscil_ray.errors import UserError
@@ -54,9 +54,10 @@ def survey(catalog: Catalog, board: ProgressBoard, cores: int) -> tuple[Survey, 
     finder, reasons = CopyFinder(catalog), dict[str, str]()
 
     def look(digest: str, decoded: Decoded) -> tuple[str, _Seen]:
-        inner_box(decoded.picture.size, catalog.settings.margin)  # refuses one that is all margin
+        is_cut = without_margin(decoded, catalog.settings).picture.size != decoded.picture.size
+        kind = f"{decoded.kind}, less a margin" if is_cut else decoded.kind
         finder.see(digest, decoded)
-        return digest, _Seen("{} x {}".format(*decoded.size), decoded.kind)
+        return digest, _Seen("{} x {}".format(*decoded.size), kind)
 
     chunks = decoded_chunks(catalog, look, 0, SKETCHES_AT_ONCE, board, cores, reasons)
     seen = dict(pair for chunk in chunks for pair in chunk)

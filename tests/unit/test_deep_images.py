@@ -96,6 +96,15 @@ def test_exposure_and_stray_pixels_change_nothing_else(seed):
     assert_shows(seen(tiff(later))[~is_stray], seen(tiff(plain.astype("u2")))[~is_stray][None], 2)
 
 
+@pytest.mark.parametrize("value", [0, 4000, 5000, 65535])
+def test_a_lone_hot_or_dead_pixel_leaves_no_trace(value):
+    plain = GREY.astype("u2") * 16
+    plain[18:24, 18:24] = 2000
+    spoiled = plain.copy()
+    spoiled[20, 20] = value
+    assert_shows(seen(tiff(spoiled)), seen(tiff(plain)), within=0)
+
+
 def test_a_widened_picture_is_the_8_bit_one_and_a_pale_one_stays_pale():
     assert_shows(seen(tiff((GREY // 3).astype("u2") * 257)), GREY // 3, within=0)
     pale = 105 + GREY * (150 / 255)
@@ -187,6 +196,16 @@ def test_a_margin_is_cut_off_the_upright_picture_before_it_is_scaled(typed, tmp_
         assert_shows(seen(content, margin=config.data.margin), GREY)
     with pytest.raises(ValueError, match="leaves nothing of its 48 x 48"):
         seen(tiff(GREY), margin=24)
+
+
+def test_a_footer_is_cut_off_only_the_pictures_that_have_one():
+    on_white = np.full_like(GREY, 255)
+    on_white[10:44, 15:30] = 40
+    for picture in (GREY, on_white, GREY.astype("u2") * 16):
+        strip = np.full((16, SIDE), picture.max())
+        strip[10:12, 3:25] = 0
+        for stored in (picture, np.vstack([picture, strip])):
+            assert_shows(seen(tiff(stored), margin="footer:16"), seen(tiff(picture)))
 
 
 @pytest.mark.parametrize("typed", ["margin=foot:3", "margin=-1", "range=[5,5]", "channels=0"])
