@@ -154,6 +154,8 @@ def _without_validation(listing: Listing) -> Listing:
     if not (paths := [entry.path for entry in listing.entries if entry.side == "validation"]):
         return listing
     entries = [entry for entry in listing.entries if entry.side != "validation"]
+    if not entries:
+        raise UserError(f"{listing.root} has validation images, but no training images in classes.")
     note = f"Not used, as only 'fit' learns from a validation side: {first_few(paths)}."
     return replace(listing, entries=entries, notes=[*listing.notes, note])
 

@@ -14,7 +14,7 @@ from fscil_ray.data.table import Table
 from fscil_ray.data.table_files import read_table
 from fscil_ray.data.walking import images_beside
 from fscil_ray.errors import UserError
-from fscil_ray.messages import bullets, counted, first_few
+from fscil_ray.messages import bullets, counted, first_few, printable
 
 CONFIRMED = ("", "v", "validated")  # EcoTaxa's statuses of a label that a person gave
 SEVERAL_LABELS = re.compile(r"""\[[{"']|\{\"""")  # the start of a list or of regions, as JSON
@@ -39,7 +39,7 @@ def list_table(file: Path, settings: DataSettings) -> Listing:
     left_out = [path for paths in rows.left_out.values() for path in paths]
     unlisted = images_beside(file.parent, [*(entry.path for entry in entries), *left_out])
     used = "; ".join(f"{role}: {column}" for role, column in chosen.items())
-    notes = [f"The columns used of {file.name} are {used}."]
+    notes = [f"The columns used of {file.name} are {printable(used)}."]
     for reason, paths in rows.left_out.items():
         notes.append(f"Left out {counted(len(paths), 'row')} {reason}: {first_few(paths)}.")
     publication = Publication(contents=table.contents)

@@ -59,11 +59,8 @@ class RunImages:
         """As the model saw it, apart from the size."""
         if path not in self._samples:
             raise UserError(f"{self.data} lacks some of the run's images, such as {path}.")
+        sample, resize = self._samples[path], self.identity["protocol.resize"]
         try:
-            content, resize = (
-                self.catalog.content(self._samples[path]),
-                self.identity["protocol.resize"],
-            )
-            return read_square(content, size, resize, self.catalog.settings)
+            return read_square(self.catalog.content(sample), size, resize, self.catalog.settings)
         except Exception as error:
             raise UserError(f"Cannot read {path} in {self.data}: {reason_for(error)}.") from error

@@ -140,6 +140,8 @@ def probing(
         def probe(entry: Entry) -> Probe:
             if (folder := str(entry.run.folder)) not in planned:
                 settings = merged_settings(entry.run.folder / CONFIG, None, None, {"seeds": 1})
+                if len(entry.classes_seen) == 1:  # which release 0.2 did not record
+                    settings["protocol.sessions"] = 0
                 config = checked_config(settings)
                 # A run that knew of no altered copies is split again without looking for any.
                 finds_copies = COPIES in entry.run.manifest["identity"]
