@@ -102,19 +102,24 @@ def _hold_out(
     taken: Counter[str] = Counter()
     held: set[Sample] = set()
     for unit in shuffled:
-        sizes = Counter(sample.label for sample in unit)
+        sizes = _sizes(unit)
         if all(taken[label] + size <= wanted.get(label, 0) for label, size in sizes.items()):
             taken.update(sizes)
             held.update(unit)
     # A class whose every group is larger than its share gives up its smallest group.
     lacking = {label for label, count in wanted.items() if count and not taken[label]}
     for unit in sorted(shuffled, key=len) if lacking else ():
-        sizes = Counter(sample.label for sample in unit)
+        sizes = _sizes(unit)
         needed = any(label in lacking and not taken[label] for label in sizes)
         if needed and all(taken[label] + size < totals[label] for label, size in sizes.items()):
             taken.update(sizes)
             held.update(unit)
     return [s for s in samples if s not in held], [s for s in samples if s in held]
+
+
+def _sizes(unit: list[Sample]) -> Mapping[str, int]:
+    """How many images of each class. Most units have one, for which a Counter is slow to make."""
+    return Counter(sample.label for sample in unit) if unit[1:] else {unit[0].label: 1}
 
 
 def units(samples: list[Sample]) -> list[list[Sample]]:

@@ -116,7 +116,7 @@ def _from_workbook(file: Path, settings: DataSettings) -> Table:
         raise UserError(f"data.sheet: {file} has no sheet '{settings.sheet}', but {sheets}.")
     names = [settings.sheet] if settings.sheet else book.sheet_names
     merging = file.suffix.lower() != ".ods"  # of which the library knows no merged cells
-    grids = {n: _grid(book.get_sheet_by_name(n, load_merged_cells=merging)) for n in names}
+    grids = {name: _grid(book, name, merging) for name in names}
     scores = {name: _scores(grid[:TITLE_LINES], settings) for name, grid in grids.items()}
     if not (best := max(max(own, default=0) for own in scores.values())):
         raise NoHeader(file, ", ".join(cell for row in grids[names[0]][:1] for cell in row)[:80])
@@ -129,11 +129,12 @@ def _from_workbook(file: Path, settings: DataSettings) -> Table:
     return _table(file, list(enumerate(grids[found[0]], 1))[skipped:])
 
 
-def _grid(sheet: Any) -> list[list[str]]:
+def _grid(book: Any, name: str, merging: bool) -> list[list[str]]:
     """A sheet's cells as text. Merged cells each get the value that they show."""
+    sheet = book.get_sheet_by_name(name, load_merged_cells=merging)
     rows = sheet.to_python(skip_empty_area=False)
     grid = [[exports.as_text(value) for value in row] for row in rows]
-    for (top, left), (bottom, _) in sheet.merged_cell_ranges or ():
+    for (top, left), (bottom, _) in sheet.merged_cell_ranges if merging else ():
         for row in grid[top + 1 : bottom + 1]:
             row[left : left + 1] = grid[top][left : left + 1]
     return grid

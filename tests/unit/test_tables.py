@@ -8,6 +8,7 @@ import shlex
 import shutil
 import subprocess
 import sys
+import zipfile
 
 import openpyxl
 import pyarrow as pa
@@ -202,6 +203,19 @@ def test_a_workbook_with_a_title_numbers_merged_cells_and_other_sheets(lab):
     file.write_bytes(file.read_bytes()[:500])
     with pytest.raises(UserError, match=r"Cannot read .* as a table"):
         labels(file)
+
+
+def test_an_open_document_sheet(lab):
+    def row(cells):
+        cell = '<table:table-cell office:value-type="string"><text:p>{}</text:p></table:table-cell>'
+        return f"<table:table-row>{''.join(map(cell.format, cells))}</table:table-row>"
+
+    rows = "".join(map(row, [("path", "label"), *EXPECTED.items()]))
+    with zipfile.ZipFile(lab / "t.ods", "w") as book:
+        book.writestr("mimetype", "application/vnd.oasis.opendocument.spreadsheet")
+        book.writestr("META-INF/manifest.xml", "<manifest:manifest/>")
+        book.writestr("content.xml", f'<table:table table:name="a">{rows}</table:table>')
+    assert labels(lab / "t.ods") == EXPECTED
 
 
 def test_a_workbooks_library_is_imported_only_for_a_workbook(lab):
