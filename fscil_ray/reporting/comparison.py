@@ -16,7 +16,7 @@ from fscil_ray.outputs.run_folder import OVERALL_METRICS, SESSION_METRICS, Run
 from fscil_ray.reporting.answers import Answers, read_answers
 from fscil_ray.tables.table import setting
 
-ALWAYS_TOLD_APART = ("image_size", "protocol.resize")
+ALWAYS_TOLD_APART = ("image_size", "protocol.resize", "data.margin", "data.range", "data.channels")
 
 
 @dataclass(frozen=True, eq=False)

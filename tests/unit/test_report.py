@@ -271,7 +271,9 @@ def test_moved_images_and_an_unfinished_sweep_give_the_rest_and_name_what_is_mis
 def test_a_run_with_no_later_session_and_a_failed_seed_is_reported_to_a_bucket(
     data, tmp_path, bucket
 ):
-    run = made_up_run(data, tmp_path / "run", METHODS[1:], 2, 1, epochs=1, base_classes=8)
+    run = made_up_run(
+        data, tmp_path / "run", METHODS[1:], 2, 1, epochs=1, base_classes=8, sessions=0
+    )
     for name in ("results", "summary", "predictions", "training"):
         failed = (compute.field("method") == "cosine") & (compute.field("seed") == 0)
         parquet.write_table(run.table(name).filter(~failed), run.folder / f"{name}.parquet")
@@ -309,12 +311,16 @@ def test_an_activation_map_is_each_positions_product_with_the_centred_prototype(
     )
     towards = last / np.linalg.norm(last) - first / np.linalg.norm(first)
     expected = (cells([chosen[1].digest])[0] @ towards).clip(0).reshape(side, side)
-    maps = Probe(job, SILENT).activation_maps([sample.path for sample in chosen], side)
+    maps = Probe(job, SILENT, reusing=True).activation_maps(
+        [sample.path for sample in chosen], side
+    )
     np.testing.assert_allclose(maps[1] * expected.max(), expected, atol=1e-4)
     assert expected.max() > 0
 
     monkeypatch.setattr(Probe, "_backbone", lambda _: pytest.fail("not cached"))
-    again = Probe(job, SILENT).activation_maps([sample.path for sample in chosen], side)
+    again = Probe(job, SILENT, reusing=True).activation_maps(
+        [sample.path for sample in chosen], side
+    )
     np.testing.assert_array_equal(again, maps)
 
 
