@@ -12,7 +12,7 @@ demo *arguments:
 
 # Run the tests, on real Ray and with no download
 test *arguments:
-    pytest "$@"
+    pytest --numprocesses auto --maxprocesses 4 --dist loadfile --no-loadscope-reorder "$@"
 
 # Run the long fault tests, which the test recipe leaves out
 slow *arguments:

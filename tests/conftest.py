@@ -3,6 +3,9 @@ import os
 import uuid
 from urllib.parse import urlencode
 
+# Read when torch is imported. Idle threads would spin on the cores of the tests that run beside.
+os.environ["OMP_WAIT_POLICY"] = "PASSIVE"
+
 import numpy as np
 import pytest
 from PIL import Image

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 import torch
 
+from fscil_ray.cache.folder import BOOKS
 from fscil_ray.data.pack import Pack
 from fscil_ray.errors import JobError
 from fscil_ray.experiment import learning
@@ -33,10 +34,13 @@ def trained(images, tmp_path_factory):
         with pytest.MonkeyPatch.context() as patch:
             patch.setenv("FSCIL_CACHE", str(folder))
             [job] = plan(images, BRIEF | SMALLEST | {"method": name})
-        train_base_model(job, Worker(CPU))
         return job
 
-    return job_of
+    def with_base_model(name):
+        train_base_model(job := job_of(name), Worker(CPU))  # again, if a test has removed it
+        return job
+
+    return with_base_model
 
 
 def outcome_of(job):
@@ -114,10 +118,15 @@ def test_a_method_that_does_not_say_it_replays_cannot(trained, monkeypatch):
 @pytest.mark.parametrize("name", sorted(set(BUILT_IN) - set(CONTINUAL)))
 def test_a_heads_sessions_repeat_exactly_and_write_nothing(name, trained):
     job = trained(name)
-    expected, files = outcome_of(job), set(job.cache.root.rglob("*"))
+    expected, stored = outcome_of(job), entries_in(job.cache)
     again = run_sessions(job, "test", keep_head=True)
     np.testing.assert_equal(again.first_head, expected.first_head)
-    assert again.metrics == expected.metrics and set(job.cache.root.rglob("*")) == files
+    assert again.metrics == expected.metrics and entries_in(job.cache) == stored
+
+
+def entries_in(cache):
+    """Without the cache's own books, in which reading an entry is noted too."""
+    return {path for path in cache.root.rglob("*") if BOOKS not in path.parts}
 
 
 @pytest.mark.parametrize("name", ["fact", "metafscil", "comp", "pfr", "bidist", "fecam"])

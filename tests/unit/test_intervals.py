@@ -73,7 +73,8 @@ def entry_of(correct, labels, trained=True):
     sizes = np.bincount(labels)
     found = metrics_of(100 * np.add.reduceat(correct, sizes.cumsum() - sizes, -1) / sizes, sizes)
     accuracies = np.stack([found[n] for n in range(len(CLASSES_SEEN))], -1)
-    run = Run(Path(), {"methods": {"m": {"train": trained}}, "identity": {"weights": "given"}})
+    facts = {"train": trained, "backbone": "net"}
+    run = Run(Path(), {"methods": {"m": facts}, "identity": {"weights": "given"}})
     answers = Answers(labels, correct[:, :, -1], confusion=None)
     return Entry(run, "m", "net", accuracies, found, {}, answers, CLASSES_SEEN)
 
