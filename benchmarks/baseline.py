@@ -30,7 +30,7 @@ from fscil_ray.experiment.job import Job
 from fscil_ray.experiment.planner import Planner
 from fscil_ray.experiment.sessions import score
 from fscil_ray.methods.cosine import Cosine
-from fscil_ray.methods.savc import CONTRASTIVE_AREAS, LOCAL_AREAS, Savc
+from fscil_ray.methods.savc import Savc
 from fscil_ray.training.objective import Batch, Task
 from fscil_ray.views import colour, crops
 
@@ -91,11 +91,11 @@ class Views(Files):
 
         views = {"plain": to_tensor(crop(box(method.least_area), self.size))}
         if isinstance(method, Savc):
-            key = box(CONTRASTIVE_AREAS[0])
-            local = [self.local_box(picture, key) for _ in range(method.local_crops)]
+            key = box(method.global_areas[0])
+            local = [self.local_box(picture, key, method) for _ in range(method.local_crops)]
             for name, boxes, side in (
                 ("key", [key], self.size),
-                ("query", [box(CONTRASTIVE_AREAS[0])], self.size),
+                ("query", [box(method.global_areas[0])], self.size),
                 ("local", local, method.crop_size or self.size),
             ):
                 views[name] = torch.stack([to_tensor(self.recolour(crop(b, side))) for b in boxes])
@@ -104,9 +104,11 @@ class Views(Files):
     def whole_picture(self, index: int) -> Image.Image:
         return resize(Image.open(self.paths[index]).convert("RGB"), self.size * 256 // 224)
 
-    def local_box(self, picture: Image.Image, key: Box) -> Box:
+    def local_box(self, picture: Image.Image, key: Box, method: Savc) -> Box:
         for _ in range(crops.TRIES + 1):
-            box = transforms.RandomResizedCrop.get_params(picture, LOCAL_AREAS, (3 / 4, 4 / 3))
+            box = transforms.RandomResizedCrop.get_params(
+                picture, method.local_areas, (3 / 4, 4 / 3)
+            )
             top, left, height, width = box
             down = min(top + height, key[0] + key[2]) - max(top, key[0])
             across = min(left + width, key[1] + key[3]) - max(left, key[1])

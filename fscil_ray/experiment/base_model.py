@@ -24,7 +24,7 @@ from fscil_ray.training.loop import train
 from fscil_ray.training.objective import Task
 from fscil_ray.training.worker import Worker, derive_seed
 
-PROTOTYPE_BATCH = 32
+PROTOTYPE_PIXELS = 32 * 224**2  # in one pass
 
 Review = Callable[[Job, Backbone, History], None]  # between epochs; raises Pruned to stop
 
@@ -130,8 +130,9 @@ def initial_backbone(job: Job, device: torch.device) -> Backbone:
 @not_compiling()
 def _prototypes(backbone: Backbone, images: TrainingSet) -> Tensor:
     count = len(images.labels)
-    padded = torch.arange(count + -count % PROTOTYPE_BATCH, device=images.labels.device) % count
+    batch = min(count, max(1, PROTOTYPE_PIXELS // backbone.spec.image_size**2))
+    padded = torch.arange(count + -count % batch, device=images.labels.device) % count
     with backbone.evaluating():
-        batches = images.pixels(padded.view(-1, PROTOTYPE_BATCH))
+        batches = images.pixels(padded.view(-1, batch))
         features = torch.cat([backbone(to_unit_range(pixels)) for pixels in batches])
     return class_means(features[:count], images.labels)

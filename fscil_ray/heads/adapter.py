@@ -14,7 +14,8 @@ from fscil_ray.tensors import under
 
 def new_adapter(width: int) -> nn.ParameterDict:
     matrices = {n: torch.randn(width, width) / width**0.5 for n in ("query", "key", "value", "out")}
-    vectors = {"bias": torch.zeros(width), "gain": torch.ones(width), "shift": torch.zeros(width)}
+    bias = (2 * torch.rand(width) - 1) / width**0.5
+    vectors = {"bias": bias, "gain": torch.ones(width), "shift": torch.zeros(width)}
     return nn.ParameterDict(matrices | vectors)
 
 
@@ -46,13 +47,15 @@ def adapt(
     return finished(prototypes, p_seen), finished(queries, q_seen)
 
 
-def adapted_products(
-    weights: Mapping[str, Tensor], prototypes: Tensor, queries: Tensor, unit_queries: bool = True
-) -> Tensor:
-    """(queries, classes): each adapted query times its own adapted unit prototypes."""
+def products(rows: Tensor, queries: Tensor) -> Tensor:
+    """(queries, classes): each query times its own rows, which count as of length 1."""
+    return (rows * queries[:, None]).sum(-1) / rows.norm(dim=-1)
+
+
+def adapted_cosines(weights: Mapping[str, Tensor], prototypes: Tensor, queries: Tensor) -> Tensor:
+    """(queries, classes): the cosines once the layer has adapted both sides."""
     rows, adapted = adapt(weights, prototypes, queries)
-    adapted = normalize(adapted) if unit_queries else adapted
-    return (rows * adapted[:, None]).sum(-1) / rows.norm(dim=-1)
+    return products(rows, normalize(adapted))
 
 
 @dataclass
@@ -74,4 +77,4 @@ class AdapterHead(PrototypeHead):
 
     def scores(self, prepared: Tensor, first_class: int = 0) -> Tensor:
         weights, prototypes = under("adapter.", self.state), self.state["prototypes"][:, 0]
-        return in_chunks(lambda part: adapted_products(weights, prototypes, part), prepared)
+        return in_chunks(lambda part: adapted_cosines(weights, prototypes, part), prepared)

@@ -1,18 +1,21 @@
-"""CEC: an attention layer adapts the prototypes to each other, trained on pretended sessions."""
+"""CEC: an attention layer adapts the prototypes to each other, trained on pretended sessions.
+
+Zhang et al., CVPR 2021: https://arxiv.org/abs/2104.03047
+"""
 
 from typing import ClassVar
 
 import torch
 
 from fscil_ray.backbones.backbone import Backbone
-from fscil_ray.heads.adapter import AdapterHead, adapted_products, new_adapter
+from fscil_ray.config.schema import Positive
+from fscil_ray.heads.adapter import AdapterHead, adapted_cosines, new_adapter
 from fscil_ray.heads.prototypes import PrototypeHead
 from fscil_ray.methods.cosine import Cropping, classification
 from fscil_ray.methods.episodic import Episodic
-from fscil_ray.training.objective import Batch, Stage, Terms
+from fscil_ray.methods.second_stage import network_and_rest
+from fscil_ray.training.objective import Batch, Groups, Stage, Terms
 from fscil_ray.training.recipe import Recipe
-
-EPISODES = Recipe(100, 0, 2e-4, (0.2, 0.4, 0.6, 0.8), decay=0.5, batch_norm="fixed")
 
 
 class Cec(Episodic):
@@ -20,25 +23,26 @@ class Cec(Episodic):
     citation: ClassVar[str] = "Zhang et al., CVPR 2021"
     stores: ClassVar[str] = "a prototype a class, and an attention layer"
     departures: ClassVar[str] = "`cosine` as its first stage; fewer episodes on a small base set"
-    most_classes: ClassVar[int] = 15
+    version: ClassVar[int | str] = 2
     starts_as_cosine: ClassVar[bool] = True
+    most_classes: ClassVar[int] = 15
     most_images: ClassVar[int] = 11
     most_episodes: ClassVar[int] = 50
+
+    adapter_lr: Positive = 2e-4
 
     def equip(self, backbone: Backbone, classes: int) -> None:
         backbone.extra.adapter = new_adapter(backbone.spec.width)
 
     def stages(self, recipe: Recipe) -> list[Stage]:
-        second = Stage(
-            self.in_episodes(EPISODES, recipe), lambda backbone, _: Pretending(backbone, self)
-        )
+        second = Stage(self.second_recipe(recipe), lambda backbone, _: CecObjective(backbone, self))
         return [*super().stages(recipe), second]
 
     def own_head(self) -> PrototypeHead:
         return AdapterHead()
 
 
-class Pretending(Cropping):
+class CecObjective(Cropping):
     """Each class of an episode comes twice: as it is, and turned by one angle as a new class."""
 
     method: Cec
@@ -60,5 +64,8 @@ class Pretending(Cropping):
         labels = torch.arange(len(supports), device=features.device)[:, None].expand(
             queries.shape[:2]
         )
-        products = adapted_products(self.backbone.extra.adapter, supports, queries.flatten(0, 1))
-        return classification(self.method.scale * products, labels.flatten())
+        cosines = adapted_cosines(self.backbone.extra.adapter, supports, queries.flatten(0, 1))
+        return classification(self.method.scale * cosines, labels.flatten())
+
+    def groups(self) -> Groups:
+        return network_and_rest(self, self.method.adapter_lr / self.method.second_lr)

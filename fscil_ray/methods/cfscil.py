@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from torch.nn.functional import cosine_similarity
 
 from fscil_ray.backbones.backbone import Backbone
-from fscil_ray.config.schema import Count
+from fscil_ray.config.schema import Count, Fraction, Positive
 from fscil_ray.heads.descent import NESTEROV, descend
 from fscil_ray.heads.prototypes import PrototypeHead
 from fscil_ray.methods.cosine import CosineObjective, Cropping, cosines, masked_mean
@@ -18,7 +18,6 @@ from fscil_ray.training.objective import Batch, Stage, Terms
 from fscil_ray.training.recipe import Recipe
 
 WIDTH, STEEPNESS = 512, 10
-EPISODES = Recipe(100, 0, 0.001)
 
 
 class Cfscil(Episodic):
@@ -28,10 +27,13 @@ class Cfscil(Episodic):
     departures: ClassVar[str] = "at most 2,000 episodes at rate 0.001, not 70,000 at 0.01"
     recipe: ClassVar[Recipe] = Recipe(120, 128, 0.01, decay_at=(0.25, 0.5, 0.75))
     head_settings: ClassVar[set[str]] = {"mode"}
+    second_batch_norm: ClassVar[str] = "batch"
     most_classes: ClassVar[int] = 60
     most_images: ClassVar[int] = 10
     most_episodes: ClassVar[int] = 20
 
+    second_lr: Positive = 0.001
+    second_decay_at: tuple[Fraction, ...] = ()
     mode: Annotated[Count, Field(le=3)] = 3
 
     def equip(self, backbone: Backbone, classes: int) -> None:
@@ -40,9 +42,7 @@ class Cfscil(Episodic):
     def stages(self, recipe: Recipe) -> list[Stage]:
         return [
             Stage(recipe, lambda backbone, task: Pretraining(backbone, self, task.classes)),
-            Stage(
-                self.in_episodes(EPISODES, recipe), lambda backbone, _: Sharpening(backbone, self)
-            ),
+            Stage(self.second_recipe(recipe), lambda backbone, _: Sharpening(backbone, self)),
         ]
 
     def own_head(self) -> PrototypeHead:

@@ -17,6 +17,9 @@ from fscil_ray.views.cutout import cutout
 
 EXCLUDED = -1e4  # a logit that vanishes from a sum; minus infinity would give NaN gradients
 
+PolicyOrNone = Literal["none", "cifar10", "imagenet"]
+CutoutSide = Annotated[Whole, Field(ge=0)]
+
 
 class Cosine(Method):
     name: ClassVar[str] = "cosine"
@@ -29,8 +32,8 @@ class Cosine(Method):
     # The classification view, in this order:
     cropping: Literal["resized", "padded"] = "resized"
     least_area: Annotated[Positive, Field(le=1)] = 0.08  # of a resized crop
-    auto_augment: Literal["none", "cifar10", "imagenet"] = "none"
-    cutout: Annotated[Whole, Field(ge=0)] = 0  # the side of a black square
+    auto_augment: PolicyOrNone = "none"
+    cutout: CutoutSide = 0  # the side of a black square
 
     @property
     def first_stage(self) -> Method | None:
@@ -102,7 +105,7 @@ def classification(logits: Tensor, labels: Tensor, smoothing: float = 0) -> Term
     return {"loss": loss, "classification": loss.detach(), "accuracy": accuracy}
 
 
-def with_losses(terms: Terms, **weighted: tuple[float, Tensor]) -> Terms:
+def with_losses(terms: Terms, **weighted: tuple[float | Tensor, Tensor]) -> Terms:
     """Adds each (weight, loss) to the total, and records the loss under its name."""
     total = terms["loss"]
     for weight, loss in weighted.values():

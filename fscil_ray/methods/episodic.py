@@ -5,14 +5,14 @@ from typing import ClassVar, Self
 
 from fscil_ray.config.schema import Count
 from fscil_ray.config.sources import Settings
-from fscil_ray.methods.cosine import Cosine
 from fscil_ray.methods.method import Circumstances
+from fscil_ray.methods.second_stage import TwoStages
 from fscil_ray.training.recipe import Episodes, Recipe
 
 IMAGES_AN_EPISODE = 60  # of the base set: CUB-200's 3,000 then get the papers' 50 episodes
 
 
-class Episodic(Cosine):
+class Episodic(TwoStages):
     most_classes: ClassVar[int]
     most_images: ClassVar[int]
     most_episodes: ClassVar[int]
@@ -40,7 +40,7 @@ class Episodic(Cosine):
         classes = max(2, min(episode.classes, int(share * episode.size / images)))
         return {"method.episode_images": images, "method.episode_classes": classes}
 
-    def in_episodes(self, later: Recipe, first: Recipe) -> Recipe:
+    def second_recipe(self, first: Recipe) -> Recipe:
         assert self.episodes and self.episode_classes and self.episode_images
         episode = Episodes(self.episode_classes, self.episode_images)
-        return self.scaled(later, first).in_episodes(episode, self.episodes)
+        return super().second_recipe(first).in_episodes(episode, self.episodes)

@@ -1,45 +1,61 @@
-"""LIMIT: CEC's attention layer, trained with some base rows replaced by single images."""
+"""LIMIT: CEC's attention layer, trained with some base rows replaced by single images.
+
+Zhou et al., TPAMI 2023: https://arxiv.org/abs/2203.17030
+"""
 
 from dataclasses import replace
+from functools import partial
 from typing import ClassVar, Self
 
 import torch
 from torch import Tensor
+from torch.nn.functional import normalize
 
 from fscil_ray.backbones.backbone import Backbone
-from fscil_ray.config.schema import Count
+from fscil_ray.config.schema import Count, Fraction, Positive
 from fscil_ray.config.sources import Settings
-from fscil_ray.heads.adapter import AdapterHead, adapted_products, new_adapter
+from fscil_ray.heads.adapter import AdapterHead, adapt, new_adapter, products
 from fscil_ray.heads.prototypes import PrototypeHead
-from fscil_ray.methods.cosine import Cosine, CosineObjective, classification
+from fscil_ray.methods.cosine import CosineObjective, CutoutSide, PolicyOrNone, classification
 from fscil_ray.methods.method import Circumstances
-from fscil_ray.training.objective import Batch, Stage, Task, Terms
+from fscil_ray.methods.second_stage import TwoStages, network_and_rest
+from fscil_ray.training.objective import Batch, Groups, Stage, Task, Terms
 from fscil_ray.training.recipe import Episodes, Recipe
 
 MOST_FAKE_CLASSES = 16
-SECOND = Recipe(40, 0, 2e-4, decay_at=(0.5,), decay=0.5, batch_norm="fixed")
 
 
-class Limit(Cosine):
+class Limit(TwoStages):
     name: ClassVar[str] = "limit"
     citation: ClassVar[str] = "Zhou et al., TPAMI 2023"
     stores: ClassVar[str] = "a prototype a class, and an attention layer"
-    departures: ClassVar[str] = "one fake task a step; no future rows in the attention"
+    departures: ClassVar[str] = "`cosine` as its first stage; no future rows in the attention"
+    version: ClassVar[int | str] = 2
     starts_as_cosine: ClassVar[bool] = True
 
+    second_epochs: Count = 40
+    second_decay_at: tuple[Fraction, ...] = (0.5,)
+    second_auto_augment: PolicyOrNone | None = None  # None keeps the first stage's
+    second_cutout: CutoutSide | None = None
+    adapter_lr: Positive = 2e-4
     fake_classes: Count | None = None
+    fake_tasks: Count = 32
+    product_scale: Positive | None = None  # if given, logits keep the query's length
 
     def adapted(self, circumstances: Circumstances) -> Self:
         count = min(self.fake_classes or MOST_FAKE_CLASSES, circumstances.base_classes // 2)
-        return self.model_copy(update={"fake_classes": count})
+        method = self.filled(second_auto_augment=self.auto_augment, second_cutout=self.cutout)
+        return method.model_copy(update={"fake_classes": count})
 
     def equip(self, backbone: Backbone, classes: int) -> None:
         backbone.extra.adapter = new_adapter(backbone.spec.width)
 
     def stages(self, recipe: Recipe) -> list[Stage]:
         shots = Episodes(self.fake_classes or 0, images=1)
-        second = replace(self.scaled(SECOND, recipe), batch_size=recipe.batch_size, companion=shots)
-        return [*super().stages(recipe), Stage(second, lambda b, task: Faking(b, self, task))]
+        second = replace(self.second_recipe(recipe), companion=shots)
+        view = {"auto_augment": self.second_auto_augment, "cutout": self.second_cutout}
+        objective = partial(LimitObjective, method=self.model_copy(update=view))
+        return [*super().stages(recipe), Stage(second, objective)]
 
     def shrunk(self, recipe: Recipe, share: float) -> Settings:
         if recipe.companion is None:
@@ -51,8 +67,10 @@ class Limit(Cosine):
         return AdapterHead()
 
 
-class Faking(CosineObjective):
-    def __init__(self, backbone: Backbone, method: Limit, task: Task) -> None:
+class LimitObjective(CosineObjective):
+    method: Limit
+
+    def __init__(self, backbone: Backbone, task: Task, method: Limit) -> None:
         super().__init__(backbone, method, task.prototypes())
         self.task = task
 
@@ -61,6 +79,7 @@ class Faking(CosineObjective):
         return super().views(batch) | {"shots": super().views(batch.companion)["plain"]}
 
     def rows(self, shots: Tensor, episode: Batch) -> Tensor:
+        """The base rows, with those of the episode's classes replaced by its shots."""
         return self.classifier.weight.index_copy(
             0, episode.gather(episode.labels), episode.gather(shots)
         )
@@ -70,8 +89,18 @@ class Faking(CosineObjective):
         features = self.backbone(torch.cat([views["plain"], views["shots"]]))
         queries, shots = features.tensor_split([len(batch.labels)])
         rows = self.rows(shots, batch.companion)
-        products = adapted_products(self.backbone.extra.adapter, rows, queries, unit_queries=False)
-        return classification(products / self.method.scale, batch.labels)
+        logits = []
+        # As in the official code, each task takes the queries as the one before has adapted them.
+        for _ in range(self.method.fake_tasks):
+            adapted_rows, queries = adapt(self.backbone.extra.adapter, rows, queries)
+            if self.method.product_scale:
+                logits.append(self.method.product_scale * products(adapted_rows, queries))
+            else:
+                logits.append(self.method.scale * products(adapted_rows, normalize(queries)))
+        return classification(torch.cat(logits), batch.labels.repeat(len(logits)))
+
+    def groups(self) -> Groups:
+        return network_and_rest(self, self.method.adapter_lr / self.method.second_lr)
 
     def end_epoch(self) -> None:
         self.classifier.weight.copy_(self.task.prototypes())

@@ -10,17 +10,16 @@ from fscil_ray.backbones.backbone import Backbone
 from fscil_ray.compiling import compilable
 from fscil_ray.methods.cosine import EXCLUDED
 
-PROJECTION_WIDTH = 128
 EMPTY = -1
 
 
 class Encoder(nn.Module):
-    def __init__(self, backbone: Backbone) -> None:
+    def __init__(self, backbone: Backbone, projection_width: int) -> None:
         super().__init__()
         width = backbone.spec.width
         self.backbone = backbone
         self.projector = nn.Sequential(
-            nn.Linear(width, width), nn.ReLU(), nn.Linear(width, PROJECTION_WIDTH)
+            nn.Linear(width, width), nn.ReLU(), nn.Linear(width, projection_width, bias=False)
         )
 
     def forward(self, views: Tensor) -> Tensor:
@@ -32,12 +31,14 @@ class SupervisedMoco(nn.Module):
     queue: Tensor
     queue_labels: Tensor
 
-    def __init__(self, backbone: Backbone, length: int, momentum: float, temperature: float):
+    def __init__(
+        self, backbone: Backbone, length: int, momentum: float, temperature: float, width: int
+    ) -> None:
         super().__init__()
         self.momentum, self.temperature = momentum, temperature
-        self.query_encoder = Encoder(backbone)
+        self.query_encoder = Encoder(backbone, width)
         self.key_encoder = deepcopy(self.query_encoder).requires_grad_(False)
-        self.register_buffer("queue", torch.zeros(length, PROJECTION_WIDTH))
+        self.register_buffer("queue", torch.zeros(length, width))
         self.register_buffer("queue_labels", torch.full((length,), EMPTY))
 
     @torch.no_grad()
@@ -50,7 +51,7 @@ class SupervisedMoco(nn.Module):
     def loss(self, queries: Tensor, keys: Tensor, labels: Tensor) -> Tensor:
         """The mean over each query's positives p of log(1 + sum over negatives j of e^(l_j - l_p)).
 
-        queries: (images, views, N, 128); keys: (images, 1, N, 128); labels: (images, 1, N).
+        queries: (images, views, N, width); keys: (images, 1, N, width); labels: (images, 1, N).
         """
         # The queue moves on before the backward pass, so the loss gets a copy.
         queue, queue_labels = self.queue.clone(), self.queue_labels.clone()

@@ -1,7 +1,7 @@
 """SAVC: Song et al., "Learning with Fantasy", CVPR 2023.
 
 `cosine`, with each fixed transform of a class as a virtual class of its own, and supervised MoCo
-on whole views and local crops.
+on whole views and local crops. https://arxiv.org/abs/2304.00426
 """
 
 from typing import Annotated, Any, ClassVar, Self
@@ -10,13 +10,13 @@ from pydantic import AfterValidator, Field
 from torch import Tensor
 
 from fscil_ray.backbones.backbone import Backbone
-from fscil_ray.config.schema import Count, Fraction, Pixels, Positive, Weight
+from fscil_ray.config.schema import Count, Fraction, Pixels, Positive, Share, Weight
 from fscil_ray.methods.cosine import Cosine, CosineObjective, with_losses
 from fscil_ray.methods.method import Circumstances
 from fscil_ray.methods.moco import SupervisedMoco
 from fscil_ray.training.objective import Batch, Objective, Task, Terms
 from fscil_ray.views.colour import random_colours
-from fscil_ray.views.crops import local_boxes, random_boxes, random_views
+from fscil_ray.views.crops import Areas, local_boxes, random_boxes, random_views
 from fscil_ray.views.transform_sets import (
     NAMED_SETS,
     apply_transforms,
@@ -25,10 +25,18 @@ from fscil_ray.views.transform_sets import (
     virtual_labels,
 )
 
-CONTRASTIVE_AREAS, LOCAL_AREAS = (0.2, 1), (0.05, 0.14)
 SHORT_TRAINING_STEPS = 2000
 
 Transforms = Annotated[str | list[str], AfterValidator(check_transforms)]
+
+
+def _ascending(areas: Areas) -> Areas:
+    if not 0 < areas[0] <= areas[1]:
+        raise ValueError("write the least share of the picture and the greatest, as in [0.2,1]")
+    return areas
+
+
+AreaRange = Annotated[tuple[Share, Share], AfterValidator(_ascending)]
 
 
 class Savc(Cosine):
@@ -36,11 +44,15 @@ class Savc(Cosine):
     citation: ClassVar[str] = "Song et al., CVPR 2023"
     stores: ClassVar[str] = "a prototype a class and transform"
     departures: ClassVar[str] = "each local crop meets its own transform's label"
+    version: ClassVar[int | str] = 2
     crop_share: ClassVar[float] = 96 / 224  # of the image size, where crop_size is left open
 
     transforms: Transforms = NAMED_SETS["rotate2"]
     crop_size: Pixels | None = None
     local_crops: Annotated[Count, Field(le=64)] = 4
+    global_areas: AreaRange = (0.2, 1.0)
+    local_areas: AreaRange = (0.05, 0.14)
+    projection_width: Count = 128
     global_weight: Weight = 0.2
     local_weight: Weight = 0.8
     temperature: Positive = 0.07
@@ -77,21 +89,23 @@ class SavcObjective(CosineObjective):
         # encoder would hardly move in a short training.
         length = max(min(method.queue_size, count * task.images), count * task.recipe.batch_size)
         momentum = method.key_momentum or (0.99 if task.steps < SHORT_TRAINING_STEPS else 0.999)
-        self.moco = SupervisedMoco(backbone, length, momentum, method.temperature)
+        self.moco = SupervisedMoco(
+            backbone, length, momentum, method.temperature, method.projection_width
+        )
 
     def views(self, batch: Batch) -> Terms:
         """Besides the plain one: (images, boxes, 3, size, size)."""
         views, pictures, size = super().views(batch), batch.pictures, batch.pictures.size
-        query_box, key_box = random_boxes(pictures, 2, CONTRASTIVE_AREAS, batch.uniform).chunk(2, 1)
-        count = self.method.local_crops
-        crop_boxes = local_boxes(pictures, count, LOCAL_AREAS, key_box, batch.uniform)
+        method, uniform = self.method, batch.uniform
+        query_box, key_box = random_boxes(pictures, 2, method.global_areas, uniform).chunk(2, 1)
+        crop_boxes = local_boxes(pictures, method.local_crops, method.local_areas, key_box, uniform)
         for name, boxes, side in (
             ("key", key_box, size),
             ("query", query_box, size),
-            ("local", crop_boxes, self.method.crop_size or size),
+            ("local", crop_boxes, method.crop_size or size),
         ):
-            crops = random_views(pictures, boxes, side, batch.uniform)
-            views[name] = random_colours(crops, batch.uniform)
+            crops = random_views(pictures, boxes, side, uniform)
+            views[name] = random_colours(crops, uniform)
         return views
 
     def losses(self, views: Terms, batch: Batch) -> Terms:

@@ -30,7 +30,7 @@ def objective_of(method, precision="fp32"):
 
 
 def test_contrastive_loss_agrees_with_the_equation():
-    moco = SupervisedMoco(backbone(), length=10, momentum=0.9, temperature=0.07)
+    moco = SupervisedMoco(backbone(), length=10, momentum=0.9, temperature=0.07, width=128)
     queued, queued_labels = normalize(torch.randn(7, 128)), [0, 1, 2, 0, 5, 0, 3]
     moco.enqueue(queued, torch.tensor(queued_labels))
     queries, keys = (normalize(torch.randn(2, views, 2, 128), dim=-1) for views in (3, 1))
@@ -48,7 +48,7 @@ def test_contrastive_loss_agrees_with_the_equation():
 
 
 def test_the_queue_drops_its_oldest_with_labels_aligned():
-    moco = SupervisedMoco(backbone(), length=5, momentum=0.9, temperature=0.07)
+    moco = SupervisedMoco(backbone(), length=5, momentum=0.9, temperature=0.07, width=128)
     for labels in torch.arange(9).view(3, 3):
         moco.enqueue(labels[:, None].float().expand(-1, 128), labels)
     assert moco.queue[:, 0].tolist() == moco.queue_labels.tolist()

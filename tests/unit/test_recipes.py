@@ -117,3 +117,22 @@ def test_a_second_stage_goes_on_from_cosines_cached_model_to_the_same_weights(im
     *found, [message] = trained(cec)
     assert "starts from the base model of cosine" in message
     torch.testing.assert_close(found, expected, rtol=0, atol=0)
+
+
+@pytest.mark.parametrize("protocol", ["cifar100", "miniimagenet", "cub200"])
+@pytest.mark.parametrize("method", ["cec", "limit"])
+def test_cec_and_limit_share_cosines_base_model_on_each_set(noise, method, protocol):
+    small = {"image_size": 32}
+    cosine, job = (job_under(protocol, noise, name, small) for name in ("cosine", method))
+    assert job.first_stage.model_key == cosine.model_key
+
+
+def test_second_stages_on_cifar_100_follow_their_readmes(noise):
+    cec, limit = (job_under("cifar100", noise, name) for name in ("cec", "limit"))
+    episodes, faking = cec.stages[1].recipe, limit.stages[1].recipe
+    assert (episodes.epochs, episodes.steps, faking.epochs) == (100, 50, 20)
+    assert [episodes.lr_at(n) for n in (19, 20, 99)] == pytest.approx([2e-3, 1e-3, 1.25e-4])
+    assert [faking.lr_at(n) for n in (1, 2, 19)] == pytest.approx([2e-4, 6e-5, 5.4e-6])
+    backbone = initial_backbone(cec, CPU)
+    _, (factor, adapter) = cec.stages[1].objective(backbone, task_of(6, 24, 24)).groups()
+    assert factor == pytest.approx(0.1) and set(adapter) == set(backbone.extra.parameters())
