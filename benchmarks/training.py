@@ -33,7 +33,7 @@ def recipe(row: Annotated[list[str], Option(help="Repeatable.")] = ROWS) -> None
     base, each, batch = (100, 30, 128) if FULL_SIZE else (2, 8, 16)
     savc = UNTRAINED | {"method.name": "savc", "train.batch_size": batch, "draws": 1}
     savc |= {"protocol.base_classes": base, "protocol.base_samples": each, "protocol.shots": 3}
-    savc |= {"train.epochs": 6 if FULL_SIZE else 3, "protocol.test_fraction": 0.1}
+    savc |= {"train.epochs": 4 if FULL_SIZE else 3, "protocol.test_fraction": 0.1}
     savc |= {"protocol.resize": "crop"}  # and so, to train on, crops of the whole picture
     # The recipe's 120 epochs repay compiling. These few would not, so it is asked for.
     savc |= {"compile": True} if FULL_SIZE else {}
