@@ -24,6 +24,7 @@ from fscil_ray.cache.folder import Cache
 from fscil_ray.config.sources import Settings, build_config, flatten, read_yaml
 from fscil_ray.data.catalog import read_catalog
 from fscil_ray.data.images import read_square
+from fscil_ray.data.split import Role
 from fscil_ray.distributed.grants import granted_cpus
 from fscil_ray.experiment.embeddings import Embeddings
 from fscil_ray.experiment.job import Job
@@ -123,70 +124,86 @@ def plan(data: Path, settings: Settings) -> list[Job]:
     return planner.jobs(config, *planner.protocol(config.protocol))
 
 
-def train_plainly(job: Job, data: Path, tested: bool = False) -> Timing:
-    recipe, base, spec = job.recipe, job.base_images, job.backbone
-    assert recipe is not None
-    torch.manual_seed(job.seed)
-    torch.backends.cudnn.benchmark = True
-    network = create_network(spec.name, **spec.options)
-    if spec.weights:
-        network.load_state_dict(load_file(job.cache.fetch(spec.weights)))
-    backbone = PlainBackbone(network, spec, "fp32")
-    task = Task(job.split.protocol.base_classes, len(base.labels), recipe, torch.Tensor)
-    objective = job.method.objective(backbone, task).to(DEVICE).train()
-    weights = [weight for weight in objective.parameters() if weight.requires_grad]
-    decay = recipe.weight_decay
-    optimiser = torch.optim.SGD(weights, recipe.lr, recipe.momentum, 0, decay, nesterov=True)
+class PlainTraining:
+    """One job's base training, an epoch at a time."""
 
-    def step(views: dict[str, Tensor], labels: Tensor) -> float:
+    def __init__(self, job: Job, data: Path, loader_workers: int = LOADER_WORKERS) -> None:
+        recipe, base, spec = job.recipe, job.base_images, job.backbone
+        assert recipe is not None
+        self.job, self.data, self.recipe, self.loader_workers = job, data, recipe, loader_workers
+        torch.manual_seed(job.seed)
+        torch.backends.cudnn.benchmark = True
+        network = create_network(spec.name, **spec.options)
+        if spec.weights:
+            network.load_state_dict(load_file(job.cache.fetch(spec.weights)))
+        self.backbone = PlainBackbone(network, spec, "fp32")
+        task = Task(job.split.protocol.base_classes, len(base.labels), recipe, torch.Tensor)
+        self.objective = job.method.objective(self.backbone, task).to(DEVICE)
+        weights = [weight for weight in self.objective.parameters() if weight.requires_grad]
+        self.optimiser = torch.optim.SGD(
+            weights, recipe.lr, recipe.momentum, 0, recipe.weight_decay, nesterov=True
+        )
+        self.images_per_epoch = recipe.steps_per_epoch(len(base.labels)) * recipe.batch_size
+        dataset = Views(job, [data / sample.path for sample in base.samples])
+        self.loader = DataLoader(
+            dataset,
+            recipe.batch_size,
+            sampler=torch.utils.data.RandomSampler(dataset, num_samples=self.images_per_epoch),
+            num_workers=loader_workers,
+            pin_memory=FULL_SIZE,
+            persistent_workers=loader_workers > 0,
+        )
+
+    def step(self, views: dict[str, Tensor], labels: Tensor) -> float:
         views = {name: view.to(DEVICE, non_blocking=True) for name, view in views.items()}
         batch = Batch(
             views["plain"], labels.to(DEVICE), slice(None), len(labels), torch.Generator()
         )
-        loss = objective.losses(views, batch)["loss"]
-        optimiser.zero_grad()
+        loss = self.objective.losses(views, batch)["loss"]
+        self.optimiser.zero_grad()
         loss.backward()
-        optimiser.step()
+        self.optimiser.step()
         return loss.item()
 
-    count = recipe.steps_per_epoch(len(base.labels)) * recipe.batch_size
-    dataset = Views(job, [data / sample.path for sample in base.samples])
-    loader = DataLoader(
-        dataset,
-        recipe.batch_size,
-        sampler=torch.utils.data.RandomSampler(dataset, num_samples=count),
-        num_workers=LOADER_WORKERS,
-        pin_memory=FULL_SIZE,
-        persistent_workers=True,
-    )
-    epoch_seconds = []
-    for epoch in range(recipe.epochs):
-        started, optimiser.param_groups[0]["lr"] = time.perf_counter(), recipe.lr_at(epoch)
-        for views, labels in loader:
-            step(views, labels)
-        epoch_seconds.append(time.perf_counter() - started)
-    accuracy = _test(job, backbone, data) if tested else None
+    def train_epoch(self, epoch: int) -> None:
+        self.objective.train()
+        self.optimiser.param_groups[0]["lr"] = self.recipe.lr_at(epoch)
+        for views, labels in self.loader:
+            self.step(views, labels)
 
-    objective.train()
+    @torch.no_grad()
+    def score(self, role: Role, metric: str = "accuracy") -> float:
+        """The last session's metric, averaged over the draws."""
+        job, division, digests = self.job, self.job.split.division, self.job.digests(role)
+        sides = (*division.train.values(), *division.validation.values(), *division.test.values())
+        paths = {sample.digest: self.data / sample.path for samples in sides for sample in samples}
+        files = Files(job, [paths[digest] for digest in digests])
+        loader = DataLoader(files, 64, num_workers=self.loader_workers)
+        backbone = self.backbone.eval()
+        values = torch.cat([job.method.embed(backbone, x.to(DEVICE)).cpu() for x in loader])
+        embeddings = Embeddings(values, {digest: row for row, digest in enumerate(digests)}, 0)
+        draws = score(job, role, embeddings, [], {}).metrics
+        return sum(sessions[-1][metric] or 0 for sessions in draws) / len(draws)
+
+
+def train_plainly(job: Job, data: Path, tested: bool = False) -> Timing:
+    training, epoch_seconds = PlainTraining(job, data), []
+    for epoch in range(training.recipe.epochs):
+        started = time.perf_counter()
+        training.train_epoch(epoch)
+        epoch_seconds.append(time.perf_counter() - started)
+    accuracy = training.score("test") if tested else None
+
+    training.objective.train()
+    untimed_since = time.perf_counter()
+    views, labels = next(iter(training.loader))
     views, started = {name: view.to(DEVICE) for name, view in views.items()}, time.perf_counter()
     for _ in range(STEPS_WITHOUT_LOADER):
-        step(views, labels)
-    seconds = time.perf_counter() - started
-    step_rate = STEPS_WITHOUT_LOADER * recipe.batch_size / seconds
-    return Timing(steady_rate(count, epoch_seconds), step_rate, seconds, accuracy)
-
-
-@torch.no_grad()
-def _test(job: Job, backbone: Backbone, data: Path) -> float:
-    """The last session's accuracy, averaged over the draws."""
-    division, digests = job.split.division, job.digests("test")
-    sides = (*division.train.values(), *division.test.values())
-    paths = {sample.digest: data / sample.path for samples in sides for sample in samples}
-    loader = DataLoader(Files(job, [paths[d] for d in digests]), 64, num_workers=LOADER_WORKERS)
-    values = torch.cat([job.method.embed(backbone.eval(), x.to(DEVICE)).cpu() for x in loader])
-    embeddings = Embeddings(values, {digest: row for row, digest in enumerate(digests)}, 0)
-    draws = score(job, "test", embeddings, [], {}).metrics
-    return sum(sessions[-1]["accuracy"] or 0 for sessions in draws) / len(draws)
+        training.step(views, labels)
+    ended = time.perf_counter()
+    step_rate = STEPS_WITHOUT_LOADER * training.recipe.batch_size / (ended - started)
+    rate = steady_rate(training.images_per_epoch, epoch_seconds)
+    return Timing(rate, step_rate, ended - untimed_since, accuracy)
 
 
 if __name__ == "__main__":

@@ -1,6 +1,7 @@
 """Turns a backbone's name into a checked spec, with its weights in the cache."""
 
 import logging
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -63,15 +64,17 @@ def resolve_backbone(
     return replace(spec, weights=weights, weights_digest=digest)
 
 
-def check_crop_size(spec: BackboneSpec, size: int) -> None:
+def check_crop_size(spec: BackboneSpec, size: int, keys: Sequence[str] = ()) -> None:
+    """Refuses crops that the backbone cannot take. `keys` are the settings that choose them."""
     try:
         with torch.random.fork_rng(devices=[]), torch.no_grad():
             backbone = spec.build(None, torch.device("cpu")).eval()
             backbone(torch.zeros(1, 3, size, size))
     except Exception as error:
+        flags = " ".join(f"--set {key}={spec.image_size}" for key in keys)
+        advice = f"This fits: {flags}" if keys else "Try another backbone."
         raise UserError(
-            f"{spec.name} cannot take crops of {size} pixels ({describe(error)}). "
-            f"This fits: --set method.crop_size={spec.image_size}"
+            f"{spec.name} cannot take crops of {size} pixels ({describe(error)}). {advice}"
         ) from error
 
 

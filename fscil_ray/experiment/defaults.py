@@ -42,6 +42,5 @@ def _open(config: Config, method: Method) -> Settings:
     given = set(flatten(config.model_dump(exclude_none=True)))
     if given & {"train.decay_at", "train.warm_up"}:  # each of which implies its kind of schedule
         given |= SCHEDULE
-    if "method.least_area" in given:  # which only a resized crop has
-        given.add("method.cropping")
+    given |= {f"method.{b}" for a, b in method.implies.items() if f"method.{a}" in given}
     return {key: value for key, value in defaults_of(config, method).items() if key not in given}

@@ -11,7 +11,6 @@ from fscil_ray.config.schema import Device, Precision
 from fscil_ray.data.pack import Pack
 from fscil_ray.data.split import LabelledImages, Role, Split
 from fscil_ray.hardware import Node, NumberFormat, number_format, wants_gpu
-from fscil_ray.methods.continual import Continual, Tuning
 from fscil_ray.methods.method import Method
 from fscil_ray.training.objective import Stage
 from fscil_ray.training.recipe import Recipe
@@ -50,13 +49,6 @@ class Job:
         return self.split.seed
 
     @property
-    def title(self) -> str:
-        """The method's name, with any part that is not its own."""
-        method = self.method
-        borrows = method.head != type(method).model_fields["head"].default
-        return method.name + " with the calibrated head" * borrows
-
-    @property
     def label(self) -> str:
         return f"{self.method.name}, seed {self.seed}"
 
@@ -77,13 +69,10 @@ class Job:
     @property
     def session_batch_size(self) -> int:
         """The most images in a step of a session, where that has a batch size of its own."""
-        method, protocol = self.method, self.split.protocol
-        if not (isinstance(method, Tuning) and method.learns_in_sessions):
-            return 0
-        images = protocol.ways * protocol.shots
-        if method.replays:
+        images = self.split.protocol.ways * self.split.protocol.shots
+        if self.method.replays:
             images = sum(len(support.labels) for support in self.supports(0))
-        return min(images, method.session_batch_size)
+        return self.method.session_step_images(images)
 
     @property
     def scores_on_gpu(self) -> bool:
@@ -92,14 +81,9 @@ class Job:
         is_heavy = not has_stored_answers and self.method.make_head({}).heavy
         return is_heavy and self.on_gpu and not self.cautious
 
-    @property
-    def takes_all_images(self) -> bool:
-        """Of a new class, rather than its shots."""
-        return isinstance(self.method, Continual) and self.method.takes_all_images
-
     def supports(self, draw: int) -> list[LabelledImages]:
         split, later = self.split, range(1, len(self.split.protocol.sessions))
-        if self.takes_all_images:
+        if self.method.takes_all_images:
             return [self.base_images, *map(split.all_images, later)]
         return [self.base_images, *(split.support(session, draw) for session in later)]
 

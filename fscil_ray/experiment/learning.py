@@ -132,6 +132,7 @@ def open_session(
     digests = list(chain.from_iterable(images.digests for images in supports))
     labels = torch.tensor(list(chain.from_iterable(images.labels for images in supports)))
     own = torch.arange(len(digests) - len(supports[-1].labels), len(digests))
+    rate = job.method.session_rate
     read, device = job.pack.open(job.cache), backbone.mean.device
     torch.manual_seed(seed := derive_seed("session", job.seed, draw, number))
 
@@ -163,7 +164,7 @@ def open_session(
                 graphed=graphed,
             )
         except Diverged as error:
-            raise Diverged(f"{error} of session {number}; try a lower method.session_lr") from error
+            raise Diverged(f"{error} of session {number}; try a lower {rate}") from error
 
     def restart() -> None:
         backbone.load_weights(initial_backbone(job, device).weights())

@@ -1,4 +1,4 @@
-"""Turns a config into jobs. Every mistake in the input is found here, before Ray starts."""
+"""Turns a config into jobs. It checks the settings against the data before Ray starts."""
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
@@ -26,7 +26,13 @@ from fscil_ray.experiment.defaults import defaults_of, for_method
 from fscil_ray.experiment.job import Job
 from fscil_ray.hardware import Node, local_node
 from fscil_ray.methods.method import Circumstances, Method
-from fscil_ray.methods.registry import BUILT_IN, METHODS, build_method, build_methods
+from fscil_ray.methods.registry import (
+    BUILT_IN,
+    METHODS,
+    build_method,
+    build_methods,
+    keys_checked_against,
+)
 from fscil_ray.progress import SILENT, ProgressBoard
 from fscil_ray.training.recipe import Recipe
 
@@ -186,7 +192,7 @@ class Planner:
     def _check_crops(self, backbone: BackboneSpec, method: Method) -> None:
         for size in method.crop_sizes():
             if (backbone.identity, size) not in self._checked_crops:
-                check_crop_size(backbone, size)
+                check_crop_size(backbone, size, keys_checked_against("image_size"))
                 self._checked_crops.add((backbone.identity, size))
 
     def _mostly_grey(self, pack: Pack, division: Division, protocol: Protocol) -> bool:

@@ -34,7 +34,7 @@ def write_tables(folder: Location, finished: list[tuple[Job, Outcome]]) -> None:
 def write_split(folder: Location, jobs: list[Job]) -> None:
     """Methods share their splits, but one may have more draws than another, or take all images."""
     by_seed = {job.seed: job for job in sorted(jobs, key=lambda job: job.draws)}
-    with_all = any(job.takes_all_images for job in jobs)
+    with_all = any(job.method.takes_all_images for job in jobs)
     parts = (p for job in by_seed.values() for p in split_tables(job.split, job.draws, with_all))
     write_parts(folder / "split.parquet", parts, SCHEMAS["split"])
 

@@ -54,16 +54,12 @@ class Session:
 
 
 class Continual(Cosine):
-    replays: ClassVar[bool] = False  # whether a session reads images of earlier ones
+    has_session_training: ClassVar[bool] = True
+    session_rate: ClassVar[str] = "method.session_lr"  # the setting to lower if a session diverges
 
     @property
     def learns_in_sessions(self) -> bool:
         return self.head == "own"
-
-    @property
-    def takes_all_images(self) -> bool:
-        """Of a new class, rather than its shots."""
-        return False
 
     def begin(self, session: Session) -> None:
         """Session 0, with the trained base model."""
@@ -82,6 +78,9 @@ class Tuning(Continual):
     session_epochs: Count = 100
     session_lr: Positive = 0.001
     session_batch_size: Count = 128
+
+    def session_step_images(self, images: int) -> int:
+        return min(images, self.session_batch_size) if self.learns_in_sessions else 0
 
     def shrunk_sessions(self, images: int) -> Settings:
         return {"method.session_batch_size": max(2, images)}

@@ -27,6 +27,7 @@ class Cosine(Method):
     departures: ClassVar[str] = "SAVC's rate and schedule"
     recipe: ClassVar[Recipe] = Recipe(120, 128, 0.002, decay_at=(60 / 120, 80 / 120, 100 / 120))
     starts_as_cosine: ClassVar[bool] = False  # whether its first stage is just `cosine`'s
+    implies: ClassVar[dict[str, str]] = {"least_area": "cropping"}  # only a resized crop has one
 
     scale: Positive = 16.0
     # The classification view, in this order:

@@ -33,6 +33,10 @@ class Fgde(Savc):
     recipe: ClassVar[Recipe] = Recipe(100, 64, 0.002, decay_at=(0.6, 0.8))
     head_settings: ClassVar[set[str]] = {"update_steps", "update_lr", "bank_size"}
     crop_share: ClassVar[float] = 128 / 224
+    checked_against: ClassVar[dict[str, str]] = Savc.checked_against | {
+        "update_steps": "protocol.replay"
+    }
+    band_cutoff: ClassVar[str] = "tau"
 
     transforms: Transforms = NAMED_SETS["fgde"]
     tau: Annotated[Weight, Field(le=2)] = 0.25

@@ -44,6 +44,13 @@ class Method(Section):
     recipe: ClassVar[Recipe | None] = None  # for a pretrained backbone; None trains nothing
     default_backbone: ClassVar[str | None] = None  # None leaves it to the protocol
     head_settings: ClassVar[set[str]] = set()  # changing these needs no new base model
+    # Own settings that must suit a general one, so that a sweep checks each pair before it starts.
+    checked_against: ClassVar[dict[str, str]] = {}
+    # Own settings that, once given, keep a protocol's recipe from changing another.
+    implies: ClassVar[dict[str, str]] = {}
+    band_cutoff: ClassVar[str | None] = None  # the setting that divides frequencies, for reports
+    has_session_training: ClassVar[bool] = False
+    replays: ClassVar[bool] = False  # whether a session reads images of earlier ones
 
     views: Views | None = None
     head: Literal["own", "calibrated"] = "own"
@@ -88,6 +95,10 @@ class Method(Section):
         """The settings that cut a step of a session that trains to this many images."""
         return {}
 
+    def session_step_images(self, images: int) -> int:
+        """The images in a step of a session that has this many, if it has a batch size at all."""
+        return 0
+
     def objective(self, backbone: Backbone, task: Task) -> Objective:
         raise NotImplementedError
 
@@ -104,6 +115,24 @@ class Method(Section):
     def learns_in_sessions(self) -> bool:
         """Whether a session changes the backbone."""
         return False
+
+    @property
+    def takes_all_images(self) -> bool:
+        """Whether a session gets all training images of a new class, rather than its shots."""
+        return False
+
+    @property
+    def full_name(self) -> str:
+        """The name, with any part that is not the method's own."""
+        if self.head == type(self).model_fields["head"].default:
+            return self.name
+        return f"{self.name} with the calibrated head"
+
+    def caveat(self, state: Mapping[str, Tensor]) -> str | None:
+        """What a user should know of a head that has learned this state."""
+        if self.head == "calibrated" and "whitening" not in state:
+            return "Too few images to learn how a class varies, so it goes without whitening."
+        return None
 
     @property
     def first_stage(self) -> "Method | None":

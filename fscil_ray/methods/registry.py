@@ -6,7 +6,7 @@ from functools import cache
 from importlib import import_module
 from importlib.metadata import entry_points
 from pathlib import Path
-from typing import TypeVar
+from typing import TypeVar, get_args, get_origin
 
 from fscil_ray.cache.keys import key_of
 from fscil_ray.config.schema import Config, MethodSettings, keys_of, unknown_key, validate
@@ -26,6 +26,8 @@ BUILT_IN = (
 METHODS: dict[str, type[Method]] = {
     name: getattr(import_module(f"fscil_ray.methods.{name}"), name.title()) for name in BUILT_IN
 }
+
+SWEPT_METHOD = "fgde"  # where a search space names none
 
 MethodClass = TypeVar("MethodClass", bound=type[Method])
 
@@ -65,6 +67,19 @@ def setting_keys() -> list[str]:
     methods = known_methods().values()
     of_methods = (f"method.{key}" for method in methods for key in method.model_fields)
     return [*keys_of(Config), *dict.fromkeys(of_methods)]
+
+
+def keys_checked_against(general: str) -> list[str]:
+    """The methods' own settings that must suit this general one."""
+    pairs = (pair for method in known_methods().values() for pair in method.checked_against.items())
+    return list(dict.fromkeys(f"method.{own}" for own, other in pairs if other == general))
+
+
+def takes_a_list(key: str) -> bool:
+    """Whether a list is one value of this setting of a method."""
+    fields = (m.model_fields.get(key.removeprefix("method.")) for m in known_methods().values())
+    kinds = (kind for f in fields if f for kind in (f.annotation, *get_args(f.annotation)))
+    return any(get_origin(kind) is list for kind in kinds)
 
 
 def checked_config(settings: Settings) -> Config:

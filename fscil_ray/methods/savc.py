@@ -46,6 +46,7 @@ class Savc(Cosine):
     departures: ClassVar[str] = "each local crop meets its own transform's label"
     version: ClassVar[int | str] = 2
     crop_share: ClassVar[float] = 96 / 224  # of the image size, where crop_size is left open
+    checked_against: ClassVar[dict[str, str]] = {"crop_size": "image_size"}
 
     transforms: Transforms = NAMED_SETS["rotate2"]
     crop_size: Pixels | None = None

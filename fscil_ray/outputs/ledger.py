@@ -99,11 +99,10 @@ def _row(trial: Trial, types: dict[str, pa.DataType]) -> dict[str, Any]:
 
 
 def _trial(row: dict[str, Any]) -> Trial:
-    """Format 1 lacks the spreads, the costs other than seconds, `tied` and `readings`."""
-    fields: dict[str, Any] = {name: row.get(name) for name in ("objective", "seconds", "error")}
-    fields |= {name: row.get(name) for name in PLAIN}
-    fields |= {name: json.loads(row.get(name, "{}")) for name in AS_JSON}
+    fields: dict[str, Any] = {name: row[name] for name in ("objective", "seconds", "error")}
+    fields |= {name: row[name] for name in PLAIN}
+    fields |= {name: json.loads(row[name]) for name in AS_JSON}
     for scores in SCORES:
-        if row.get(f"{scores}_accuracy") is not None:
+        if row[f"{scores}_accuracy"] is not None:
             fields[scores] = {metric: row[f"{scores}_{metric}"] for metric in METRICS}
     return Trial(row["trial"], pruned=row["status"] == "pruned", **fields)

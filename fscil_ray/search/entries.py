@@ -14,13 +14,12 @@ from fscil_ray.config.schema import Real, Section, Whole, validate
 from fscil_ray.config.sources import SHORTHANDS, Settings, build_config, settings_from
 from fscil_ray.errors import UserError
 from fscil_ray.messages import did_you_mean
-from fscil_ray.methods.registry import METHODS, checked_config, setting_keys
+from fscil_ray.methods.registry import METHODS, SWEPT_METHOD, checked_config, setting_keys
 from fscil_ray.outputs.ledger import LEADING, TRAILING
 from fscil_ray.search.dimensions import Dimension, Dimensions, Range
 from fscil_ray.search.spellings import METHOD, Spellings
 
 MOST_CHOICES = 1000
-SWEPT_METHOD = "fgde"  # where a space names none
 LEAKS = "one trial's test images would be another's validation images"
 UNLIKE = "the trials would be scored on different images"
 NOT_SEARCHABLE = {

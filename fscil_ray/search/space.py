@@ -12,7 +12,7 @@ from fscil_ray.config.schema import Count, DataSettings, Fraction, Seconds, Sect
 from fscil_ray.config.sources import Settings, data_settings, flatten, read_yaml, settings_from
 from fscil_ray.errors import UserError
 from fscil_ray.messages import did_you_mean
-from fscil_ray.methods.registry import checked_config
+from fscil_ray.methods.registry import checked_config, takes_a_list
 from fscil_ray.outputs.trial import COSTS
 from fscil_ray.search.dimensions import Dimension, Dimensions
 from fscil_ray.search.entries import combined, searched_setting, tied_group
@@ -146,8 +146,9 @@ def read_space(
 
 
 def _is_entry(key: str, value: Any) -> bool:
-    takes_a_list = key in ("method.transforms", "train.decay_at")
-    return isinstance(value, Mapping) or (isinstance(value, list) and not takes_a_list)
+    if isinstance(value, list):
+        return key != "train.decay_at" and not takes_a_list(key)
+    return isinstance(value, Mapping)
 
 
 def _check_grid(dimensions: Dimensions) -> None:

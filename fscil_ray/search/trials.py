@@ -11,18 +11,22 @@ from fscil_ray.errors import UserError
 from fscil_ray.experiment.defaults import with_defaults
 from fscil_ray.experiment.job import Job
 from fscil_ray.experiment.planner import Planner
-from fscil_ray.search.entries import SWEPT_METHOD
+from fscil_ray.methods.registry import SWEPT_METHOD, keys_checked_against
 from fscil_ray.search.space import SearchSpace
 from fscil_ray.search.validation import mock_protocol, with_validation
 
 SESSIONS = "protocol.sessions"
 COUNTS = ("protocol.base_classes", "protocol.base_samples", "protocol.ways", "protocol.shots")
-# Keys that interact when a job is planned, so that each combination is checked.
-INTERACTING = (
-    ("backbone", "pretrained", "image_size", "protocol.resize", "method.crop_size"),
-    ("method.name", "method.update_steps", "protocol.replay"),
-    (*COUNTS, "train.batch_size", "workers"),
-)
+
+
+def interacting_keys() -> list[tuple[str, ...]]:
+    """Groups of keys that interact when a job is planned, so that each combination is checked."""
+    of_input = ("backbone", "pretrained", "image_size", "protocol.resize")
+    return [
+        (*of_input, *keys_checked_against("image_size")),
+        ("method.name", "protocol.replay", *keys_checked_against("protocol.replay")),
+        (*COUNTS, "train.batch_size", "workers"),
+    ]
 
 
 class TrialPlanner:
@@ -50,7 +54,7 @@ class TrialPlanner:
         self.ranking_protocol = self._ranked_on(self.protocol)
         self.division = with_validation(self.whole_division, self.ranking_protocol, settings)
 
-        for keys in INTERACTING:
+        for keys in interacting_keys():
             for point in self.corners(keys):
                 self.jobs(point)
         self._refuse_unequal_starts(settings.name)

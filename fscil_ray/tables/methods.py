@@ -5,7 +5,6 @@ from typing import Any
 
 from rich.console import RenderableType
 
-from fscil_ray.methods.continual import Continual
 from fscil_ray.methods.registry import known_methods
 from fscil_ray.tables.run import BREAKS_EMDS7
 from fscil_ray.tables.table import table
@@ -18,8 +17,8 @@ def method_facts() -> list[dict[str, Any]]:
             "citation": method.citation,
             "stores": method.stores,
             "trains_base": method.recipe is not None,
-            "trains_in_sessions": issubclass(method, Continual),
-            "replays_images": issubclass(method, Continual) and method.replays,
+            "trains_in_sessions": method.has_session_training,
+            "replays_images": method.replays,
             "departures": method.departures,
             "settings": [f"method.{key}" for key in method.model_fields],
         }

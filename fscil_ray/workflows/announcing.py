@@ -43,7 +43,7 @@ def announce_methods(config: Config, jobs: list[Job]) -> None:
             f"views: {method.view_set}" * (method.view_set != "single"),
             method.describe(),
         ]
-        log.info(f"{job.title} on {job.backbone.name}: {'; '.join(filter(None, details))}.")
+        log.info(f"{method.full_name} on {job.backbone.name}: {'; '.join(filter(None, details))}.")
     unused = unused_keys(config.method)
     if not any(job.recipe for job in jobs):
         unused += [f"train.{key}" for key in config.train.model_dump(exclude_none=True)]

@@ -5,12 +5,14 @@ from pathlib import Path
 from fscil_ray.backbones.downloads import keep_published_weights
 from fscil_ray.backbones.resolve import ALIASES, published_config
 from fscil_ray.cache.folder import Cache
+from fscil_ray.config.schema import MethodSettings
 from fscil_ray.experiment.defaults import GENERAL
-from fscil_ray.methods.calibrated import Calibrated
+from fscil_ray.methods.registry import METHODS
 
 
 def fetch(*backbones: str) -> list[Path]:
     """The files, in the cache. With no name, those of the two default backbones."""
-    asked = backbones or (Calibrated.default_backbone, str(GENERAL["backbone"]))
+    default_method = METHODS[MethodSettings().names[0]]
+    asked = backbones or (str(default_method.default_backbone), str(GENERAL["backbone"]))
     configs = {name: published_config(name) for name in (ALIASES.get(n, n) for n in asked)}
     return [keep_published_weights(*named, Cache.open()) for named in configs.items()]

@@ -85,10 +85,8 @@ def fit(
             with torch.random.fork_rng(devices=[]):
                 job, state, calibration = _fit_one_way_or_another(job, once, planner)
                 network = load_base_model(job, CPU)
-            if job.method.head == "calibrated" and "whitening" not in state:
-                log.info(
-                    "Too few images to learn how a class varies, so it goes without whitening."
-                )
+            if caveat := job.method.caveat(state):
+                log.info(caveat)
             with sole_writer(folder):
                 if not _holds(folder, asked_for):
                     origin = _identity(job), asked_for.precision

@@ -123,7 +123,7 @@ def _methods_facts(config: Config, jobs: list[Job]) -> dict[str, Any]:
 
 def method_facts(job: Job) -> dict[str, Any]:
     return {
-        "title": job.title,
+        "title": job.method.full_name,
         "backbone": job.backbone.name,
         "pretrained": bool(job.backbone.weights),
         "precision": job.number_format,

@@ -19,7 +19,6 @@ from fscil_ray.experiment.results import write_split
 from fscil_ray.experiment.sessions import Outcome
 from fscil_ray.locations import AnyPath, Location, locate
 from fscil_ray.messages import bullets, counted
-from fscil_ray.methods.continual import Continual
 from fscil_ray.methods.registry import METHODS
 from fscil_ray.outputs.folder import OutFolder, not_anew
 from fscil_ray.outputs.forecast import Forecast
@@ -124,7 +123,7 @@ def _read(
 
 
 def _cautions(planner: TrialPlanner) -> list[str]:
-    names = [name for name in method_names(planner) if issubclass(METHODS[name], Continual)]
+    names = [name for name in method_names(planner) if METHODS[name].has_session_training]
     return [f"{', '.join(dict.fromkeys(names))} {BREAKS_EMDS7}"] * bool(names)
 
 

@@ -136,8 +136,8 @@ def test_a_sweep_with_no_finished_trial_fails_and_frees_its_folder(images, tmp_p
 
 
 @pytest.mark.slow
-def test_a_sweep_of_release_0_1_is_extended(images, tmp_path):
-    out = shutil.copytree(Path(__file__).parents[1] / "released/0.1.0/sweep", tmp_path / "out")
+def test_a_sweep_of_release_0_2_is_extended(images, tmp_path):
+    out = shutil.copytree(Path(__file__).parents[1] / "released/0.2.0/sweep", tmp_path / "out")
     manifest = read_json(out / "manifest.json")  # the pictures' bytes depend on Pillow's version
     manifest["identity"]["data_fingerprint"] = read_catalog(images).fingerprint
     write_json(out / "manifest.json", manifest)

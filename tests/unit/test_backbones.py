@@ -88,7 +88,7 @@ def test_sizes_that_a_backbone_cannot_take_are_refused(cache):
     with pytest.raises(UserError, match="image_size=224"):
         resolve_backbone("densenet121", False, 16, cache)
     with pytest.raises(UserError, match="crop_size=32"):
-        check_crop_size(resolve_backbone("densenet121", False, 32, cache), 16)
+        check_crop_size(resolve_backbone("densenet121", False, 32, cache), 16, ["method.crop_size"])
 
 
 def test_bf16_gives_the_right_gradient_where_a_map_has_shrunk_to_one_pixel(cache):

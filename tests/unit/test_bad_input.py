@@ -11,7 +11,7 @@ from fscil_ray.errors import UserError
 from fscil_ray.outputs.folder import OutFolder
 from tests.helpers import TINY, as_arguments
 
-RELEASED_SWEEP = Path(__file__).parents[1] / "released/0.1.0/sweep"
+RELEASED_SWEEP = Path(__file__).parents[1] / "released/0.2.0/sweep"
 
 
 @pytest.fixture

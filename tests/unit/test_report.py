@@ -39,7 +39,7 @@ from fscil_ray.tables.formats import as_csv, as_latex, as_markdown
 from fscil_ray.tables.table import Measure, Standing, table
 from tests.helpers import CPU, plan, random_images
 
-RELEASED = Path(__file__).parents[1] / "released/0.1.0"
+RELEASED = Path(__file__).parents[1] / "released/0.2.0"
 NAMES = [
     "Café à l'œuf",
     "硅藻",

@@ -25,7 +25,7 @@ from fscil_ray.tables.effects import effects
 from fscil_ray.tables.run import run_tables
 from fscil_ray.tables.sweep import sweep_tables
 
-RELEASED = Path(__file__).parents[1] / "released/0.1.0"
+RELEASED = Path(__file__).parents[1] / "released/0.2.0"
 SCORES = dict.fromkeys(METRICS, 50.0)
 
 
@@ -96,7 +96,7 @@ def test_effects_and_importance_are_those_of_an_analysis_of_variance(capsys):
     assert "[red]b" in shown and "failed: diverged" in shown and "72 of 73 trials" in shown
 
 
-def test_folders_of_release_0_1_open_whole(capsys):
+def test_folders_of_release_0_2_open_whole(capsys):
     sweep, run = fscil_ray.open_sweep(RELEASED / "sweep"), fscil_ray.open_run(RELEASED / "run")
     rows = parquet.read_table(RELEASED / "sweep/trials.parquet").to_pylist()
     for trial, row in zip(sweep.trials, rows, strict=True):
@@ -104,7 +104,7 @@ def test_folders_of_release_0_1_open_whole(capsys):
         assert trial.test.get("accuracy") == row["test_accuracy"]
     assert sweep_json(sweep)["best_config"].endswith("best.yaml")
     show([*sweep_tables(sweep), *run_tables(run)])
-    assert "diverged" in capsys.readouterr().out and len(run.results) == 6
+    assert "diverged" in capsys.readouterr().out and len(run.results) == 12
 
 
 def test_a_remote_folder_has_one_writer_and_a_killed_one_blocks_nobody(bucket, monkeypatch):

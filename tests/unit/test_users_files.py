@@ -23,7 +23,7 @@ def fscil(*words):
 @pytest.fixture
 def commands(images, tmp_path):
     """By the file that each writes."""
-    model, sweep = RELEASED / "0.2.0/classifier", RELEASED / "0.1.0/sweep"
+    model, sweep = RELEASED / "0.2.0/classifier", RELEASED / "0.2.0/sweep"
     return {
         "answers.csv": ["predict", model, next(images.iterdir()), "--csv"],
         "space.yaml": ["best", sweep, "--save"],
@@ -48,14 +48,14 @@ def test_a_command_replaces_its_own_file_and_another_only_when_forced(name, comm
 
 
 def test_a_winner_is_never_saved_over_its_sweep(tmp_path):
-    sweep = fscil_ray.open_sweep(shutil.copytree(RELEASED / "0.1.0/sweep", tmp_path / "sweep"))
+    sweep = fscil_ray.open_sweep(shutil.copytree(RELEASED / "0.2.0/sweep", tmp_path / "sweep"))
     with pytest.raises(fscil_ray.UserError, match="a part of the sweep"):
         sweep.save_winner(sweep.folder / "trials.parquet", force=True)
     assert fscil_ray.open_sweep(sweep.folder).trials == sweep.trials
 
 
 def test_a_report_writes_nothing_if_it_would_replace_someones_page_or_table(tmp_path):
-    sweep, out = RELEASED / "0.1.0/sweep", tmp_path / "paper"
+    sweep, out = RELEASED / "0.2.0/sweep", tmp_path / "paper"
     (out / "report").mkdir(parents=True)
     for name in ("report.html", "report/trials.tex"):
         (out / name).write_text("mine")
@@ -65,7 +65,7 @@ def test_a_report_writes_nothing_if_it_would_replace_someones_page_or_table(tmp_
         (out / name).unlink()
     fscil_ray.report(sweep, out=out)
     (out / "report/trials.tex").write_text("edited")  # the next report has no table of this name
-    fscil_ray.report(RELEASED / "0.1.0/run", out=out, models=False)
+    fscil_ray.report(RELEASED / "0.2.0/run", out=out, models=False)
     assert [file.name for file in out.glob("report/trials.*")] == ["trials.tex"]
 
 

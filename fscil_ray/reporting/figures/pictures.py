@@ -68,13 +68,13 @@ def gallery(comparison: Comparison, entry: Entry, images: RunImages) -> ReportFi
 def frequency_bands(comparison: Comparison, images: RunImages) -> ReportFigure:
     import torch
 
+    from fscil_ray.methods.registry import METHODS
     from fscil_ray.views.bands import BandSplit
 
     size = comparison.identity.get("image_size", 224)
     picture = images.read(comparison.paths["train", comparison.classes[0]][0], size)
-    used = sorted(
-        {e.settings["method.tau"] for e in comparison.entries if "method.tau" in e.settings}
-    )
+    keys = {f"method.{method.band_cutoff}" for method in METHODS.values() if method.band_cutoff}
+    used = sorted({e.settings[key] for e in comparison.entries for key in keys & e.settings.keys()})
     cutoffs = sorted({*CUTOFFS, *used[:4]})
     pixels = torch.tensor(picture).permute(2, 0, 1).float()
     bands = [

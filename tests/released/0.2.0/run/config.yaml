@@ -4,7 +4,9 @@ draws: 2
 image_size: 16
 method:
   local_crops: 1
-  name: frozen
+  name:
+  - frozen
+  - cosine
 precision: fp32
 pretrained: false
 protocol:

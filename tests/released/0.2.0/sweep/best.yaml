@@ -5,7 +5,7 @@ image_size: 16
 method:
   local_crops: 1
   name: fgde
-  tau: 0.19102194605351885
+  tau: 0.44341994468178103
 precision: fp32
 pretrained: false
 protocol:
