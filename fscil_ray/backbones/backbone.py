@@ -148,6 +148,13 @@ class Backbone(nn.Module):
         listed = self.network.feature_info[-4:]
         return [(self.network.get_submodule(s["module"]), s["num_chs"]) for s in listed]
 
+    def last_stage_weights(self) -> list[Tensor]:
+        """Those of all of its blocks: a network may list a stage by its last block alone."""
+        weights: list[Tensor] = list(self.network.parameters())
+        places = {weight: place for place, weight in enumerate(weights)}
+        ends = [max(map(places.__getitem__, stage.parameters())) + 1 for stage, _ in self.stages()]
+        return weights[ends[-2] if len(ends) > 1 else 0 : ends[-1]]
+
     def edited(self, images: Tensor, edit: Callable[[int, Tensor], Tensor]) -> Tensor:
         """The features, with each stage's output passed through `edit(its number, it)`."""
         with ExitStack() as hooks, not_compiling():  # compiled code would not notice a hook

@@ -1,6 +1,5 @@
 """The settings whose defaults depend on the method and the protocol."""
 
-from fscil_ray.backbones.resolve import ALIASES
 from fscil_ray.config.schema import Config
 from fscil_ray.config.sources import Settings, flatten, override
 from fscil_ray.methods.method import Method
@@ -8,8 +7,6 @@ from fscil_ray.methods.official import official_settings
 from fscil_ray.methods.registry import build_methods
 
 GENERAL = {"backbone": "resnet18", "image_size": 224, "draws": 5}
-# The official recipes are for these. With any other backbone, a method keeps its usual recipe.
-FIELDS_BACKBONES = (None, "resnet12", "resnet18", ALIASES["resnet18"], "resnet20")
 SCHEDULE = {"train.schedule", "train.decay_at", "train.warm_up"}
 
 
@@ -27,10 +24,7 @@ def with_defaults(config: Config) -> Config:
 
 def defaults_of(config: Config, method: Method) -> Settings:
     """What the method would get if the config set nothing but its protocol and backbone."""
-    defaults: Settings = dict(GENERAL)
-    official = official_settings(method, config.protocol.name)
-    if config.backbone in (*FIELDS_BACKBONES, official.get("backbone")):
-        defaults |= official
+    defaults: Settings = GENERAL | official_settings(method, config.protocol.name, config.backbone)
     if method.default_backbone:
         defaults["backbone"] = method.default_backbone
     if method.learns_in_sessions or config.protocol.index_list:

@@ -25,7 +25,8 @@ def adapt(
     """Each query attends with all prototypes and with no other query.
 
     Returns (queries, classes, width) and (queries, width). What the prototypes see of each other
-    is the same for every query, so it is computed once, and the query is blended in.
+    is the same for every query, so it is computed once, and the query is blended in. Names that
+    start with p_ are the prototypes', and those with q_ the queries'.
     """
     both, sizes = torch.cat([prototypes, queries]), [len(prototypes), queries.shape[0]]
     width = prototypes.shape[1]

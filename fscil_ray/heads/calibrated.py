@@ -9,7 +9,8 @@ from torch.nn.functional import normalize
 from fscil_ray.heads.prototypes import PrototypeHead, State, class_means
 
 LEAST_FREEDOM = 8  # images beyond each class's first; with fewer, whitening gains nothing
-LEAST_LENGTH, USUAL_LENGTH = 0.02, 0.5
+LEAST_LENGTH = 0.02  # squared, of a class's true mean
+USUAL_LENGTH = 0.5  # where no base class has the two images that an estimate needs
 
 
 @dataclass

@@ -22,6 +22,7 @@ FINE_TUNE = Recipe(10, 32, 2e-5, warm_up=0.1, optimiser="adamw", batch_norm="fix
 class Calibrated(Method):
     name: ClassVar[str] = "calibrated"
     citation: ClassVar[str] = "ours"
+    status: ClassVar[str] = "ours"
     stores: ClassVar[str] = "a whitening, and a prototype a class"
     default_backbone: ClassVar[str] = "vit_small_patch14_dinov2.lvd142m"
 
@@ -43,7 +44,7 @@ class Calibrated(Method):
             backbone.extra.untuned = backbone.frozen_copy()
 
     def objective(self, backbone: Backbone, task: Task) -> Objective:
-        return FineTune(backbone, task, rotates=self.view_set in TURNS)
+        return CalibratedObjective(backbone, task, rotates=self.view_set in TURNS)
 
     def descriptors(self, backbone: Backbone, images: Tensor) -> Tensor:
         """Tuning loses some of what new classes need, which the untuned network still has."""
@@ -51,7 +52,7 @@ class Calibrated(Method):
         return torch.cat([descriptors(network, images) for network in networks], -1)
 
 
-class FineTune(CosineObjective):
+class CalibratedObjective(CosineObjective):
     def __init__(self, backbone: Backbone, task: Task, rotates: bool) -> None:
         # Random rows would spend a short training's first epochs pulling the features apart.
         super().__init__(backbone, Cosine(least_area=0.7), task.prototypes())

@@ -11,8 +11,9 @@ from fscil_ray.backbones.backbone import Backbone
 from fscil_ray.config.schema import Positive
 from fscil_ray.heads.adapter import AdapterHead, adapted_cosines, new_adapter
 from fscil_ray.heads.prototypes import PrototypeHead
-from fscil_ray.methods.cosine import Cropping, classification
+from fscil_ray.methods.cosine import CroppingObjective, classification
 from fscil_ray.methods.episodic import Episodic
+from fscil_ray.methods.method import MATCHES_CODE
 from fscil_ray.methods.second_stage import network_and_rest
 from fscil_ray.training.objective import Batch, Groups, Stage, Terms
 from fscil_ray.training.recipe import Recipe
@@ -21,6 +22,7 @@ from fscil_ray.training.recipe import Recipe
 class Cec(Episodic):
     name: ClassVar[str] = "cec"
     citation: ClassVar[str] = "Zhang et al., CVPR 2021"
+    status: ClassVar[str] = MATCHES_CODE
     stores: ClassVar[str] = "a prototype a class, and an attention layer"
     departures: ClassVar[str] = "`cosine` as its first stage; fewer episodes on a small base set"
     version: ClassVar[int | str] = 2
@@ -42,7 +44,7 @@ class Cec(Episodic):
         return AdapterHead()
 
 
-class CecObjective(Cropping):
+class CecObjective(CroppingObjective):
     """Each class of an episode comes twice: as it is, and turned by one angle as a new class."""
 
     method: Cec

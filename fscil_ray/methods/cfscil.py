@@ -1,4 +1,7 @@
-"""C-FSCIL: classes become near-orthogonal vectors, and one linear layer is refitted to them."""
+"""C-FSCIL: classes become near-orthogonal vectors, and one linear layer is refitted to them.
+
+Hersche et al., CVPR 2022: https://arxiv.org/abs/2203.16588
+"""
 
 from dataclasses import dataclass
 from typing import Annotated, ClassVar
@@ -12,19 +15,29 @@ from fscil_ray.backbones.backbone import Backbone
 from fscil_ray.config.schema import Count, Fraction, Positive
 from fscil_ray.heads.descent import NESTEROV, descend
 from fscil_ray.heads.prototypes import PrototypeHead
-from fscil_ray.methods.cosine import CosineObjective, Cropping, cosines, masked_mean
+from fscil_ray.methods.cosine import CosineObjective, CroppingObjective, cosines, masked_mean
 from fscil_ray.methods.episodic import Episodic
-from fscil_ray.training.objective import Batch, Stage, Terms
+from fscil_ray.methods.method import MATCHES_CODE
+from fscil_ray.training.objective import Batch, Objective, Stage, Task, Terms
 from fscil_ray.training.recipe import Recipe
 
-WIDTH, STEEPNESS = 512, 10
+WIDTH = 512  # of the projection
+STEEPNESS = 10
+MOST_SHOTS = 5  # in an episode; a class's other images are queries
+REFIT_STEPS = {2: 10, 3: 50}  # by the mode
+REFIT_LR, REFIT_DECAY = 0.01, 5e-4
 
 
 class Cfscil(Episodic):
     name: ClassVar[str] = "cfscil"
     citation: ClassVar[str] = "Hersche et al., CVPR 2022"
+    status: ClassVar[str] = MATCHES_CODE
     stores: ClassVar[str] = "a mean feature a class, and a linear layer"
-    departures: ClassVar[str] = "at most 2,000 episodes at rate 0.001, not 70,000 at 0.01"
+    departures: ClassVar[str] = (
+        "at most 2,000 episodes at rate 0.001 but for its official recipes; no future classes in "
+        "an episode; each session's momentum starts at rest"
+    )
+    version: ClassVar[int | str] = 2
     recipe: ClassVar[Recipe] = Recipe(120, 128, 0.01, decay_at=(0.25, 0.5, 0.75))
     head_settings: ClassVar[set[str]] = {"mode"}
     second_batch_norm: ClassVar[str] = "batch"
@@ -38,22 +51,29 @@ class Cfscil(Episodic):
 
     def equip(self, backbone: Backbone, classes: int) -> None:
         backbone.extra.projection = nn.Linear(backbone.spec.width, WIDTH)
+        nn.init.xavier_uniform_(backbone.extra.projection.weight)
+        nn.init.zeros_(backbone.extra.projection.bias)
 
     def stages(self, recipe: Recipe) -> list[Stage]:
-        return [
-            Stage(recipe, lambda backbone, task: Pretraining(backbone, self, task.classes)),
-            Stage(self.second_recipe(recipe), lambda backbone, _: Sharpening(backbone, self)),
-        ]
+        episodes = Stage(
+            self.second_recipe(recipe),
+            lambda backbone, _: CfscilObjective(backbone, self),
+            divided=False,
+        )
+        return [*super().stages(recipe), episodes]
+
+    def objective(self, backbone: Backbone, task: Task) -> Objective:
+        return CfscilPretrainingObjective(backbone, self, task.classes)
 
     def own_head(self) -> PrototypeHead:
-        return Refitted(mode=self.mode)
+        return CfscilHead(mode=self.mode)
 
 
 def similarities(vectors: Tensor, others: Tensor) -> Tensor:
     return cosines(vectors.tanh(), others.tanh())
 
 
-class Pretraining(CosineObjective):
+class CfscilPretrainingObjective(CosineObjective):
     def __init__(self, backbone: Backbone, method: Cfscil, classes: int) -> None:
         super().__init__(backbone, method, nn.Linear(WIDTH, classes).weight.detach())
 
@@ -61,25 +81,32 @@ class Pretraining(CosineObjective):
         return self.classifier(self.backbone.extra.projection(features))
 
 
-class Sharpening(Cropping):
+class CfscilObjective(CroppingObjective):
+    """A step is an episode. Every worker computes the whole of it."""
+
     def __init__(self, backbone: Backbone, method: Cfscil) -> None:
         super().__init__(backbone, method)
-        self.classes = method.episode_classes or 0
+        assert method.episode_classes and method.episode_images
+        self.classes = method.episode_classes
+        self.shots = min(MOST_SHOTS, method.episode_images // 2)
 
     def losses(self, views: Terms, batch: Batch) -> Terms:
-        own = self.backbone.extra.projection(self.backbone(views["plain"]))
-        supports, queries = batch.gather(own).view(self.classes, -1, WIDTH).tensor_split(2, 1)
-        nearness = similarities(queries, supports.mean(1))  # (classes, queries, classes)
+        backbone, projection = self.backbone, self.backbone.extra.projection
+        by_class = batch.gather(views["plain"]).unflatten(0, (self.classes, -1))
+        with torch.no_grad(), backbone.evaluating():
+            keys = projection(backbone(by_class[:, : self.shots])).sum(1)
+        queries = projection(backbone(by_class[:, self.shots :]))
+        nearness = similarities(queries, keys)  # (classes, queries, classes)
         # Opposite counts as alike, so that the least loss lies at right angles.
         sharp = (STEEPNESS * (nearness - 0.5)).sigmoid() + (STEEPNESS * (-nearness - 0.5)).sigmoid()
         chances = sharp / sharp.sum(-1, keepdim=True)
-        truth = torch.eye(self.classes, dtype=torch.bool, device=own.device)[:, None]
+        truth = torch.eye(self.classes, dtype=torch.bool, device=keys.device)[:, None]
         # Binary cross-entropy. On a card, torch's own answers a diverged loss with a CUDA error.
         return {"loss": -torch.where(truth, chances, 1 - chances).clamp(min=1e-12).log().mean()}
 
 
 @dataclass(kw_only=True)
-class Refitted(PrototypeHead):
+class CfscilHead(PrototypeHead):
     inherits: ClassVar = ("projection.",)
     scores_stay: ClassVar = False
     averages: ClassVar = False
@@ -99,8 +126,9 @@ class Refitted(PrototypeHead):
         def misfit(weight: Tensor, bias: Tensor) -> Tensor:
             return -cosine_similarity((means @ weight.T + bias).tanh(), targets.tanh()).mean()
 
-        names, steps = ("projection.weight", "projection.bias"), 10 if self.mode == 2 else 50
-        fitted = descend([self.state[name] for name in names], misfit, steps, 0.01, NESTEROV)
+        names = ("projection.weight", "projection.bias")
+        layer, options = [self.state[name] for name in names], {"weight_decay": REFIT_DECAY}
+        fitted = descend(layer, misfit, REFIT_STEPS[self.mode], REFIT_LR, NESTEROV | options)
         self.state.update(zip(names, fitted, strict=True))
 
     def prepare(self, embeddings: Tensor) -> Tensor:

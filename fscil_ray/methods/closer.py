@@ -1,4 +1,7 @@
-"""CLOSER: features spread within a class and the classes draw closer, to transfer better."""
+"""CLOSER: features spread within a class and the classes draw closer, to transfer better.
+
+Oh et al., ECCV 2024: https://arxiv.org/abs/2410.05627
+"""
 
 from typing import Annotated, ClassVar, Self
 
@@ -6,31 +9,37 @@ import torch
 from pydantic import Field
 
 from fscil_ray.backbones.backbone import Backbone
-from fscil_ray.config.schema import Positive, Weight
+from fscil_ray.config.schema import Positive, Share, Weight
 from fscil_ray.methods.cosine import (
     EXCLUDED,
     Cosine,
     CosineObjective,
+    Cropping,
     cosines,
     masked_mean,
     with_losses,
 )
-from fscil_ray.methods.method import Circumstances
+from fscil_ray.methods.method import MATCHES_CODE, Circumstances
 from fscil_ray.training.objective import Batch, Groups, Objective, Task, Terms
 from fscil_ray.training.recipe import Recipe
-from fscil_ray.views.crops import random_boxes, random_views
+from fscil_ray.views.autoaugment import AutoAugment
 
-VIEWS, ROWS_LR = 3, 0.1
+VIEWS = 3  # of each image
+ROWS_LR = 0.1  # the least rate of the classifier, however gently the network is tuned
 
 
 class Closer(Cosine):
     name: ClassVar[str] = "closer"
     citation: ClassVar[str] = "Oh et al., ECCV 2024"
-    departures: ClassVar[str] = "crops of 3:4 to 4:3, not squares"
+    status: ClassVar[str] = MATCHES_CODE
+    departures: ClassVar[str] = ""
+    version: ClassVar[int | str] = 2
     recipe: ClassVar[Recipe] = Recipe(50, 256, 0.005, decay_at=(0.8, 0.9))
 
     scale: Positive = 32.0
+    cropping: Cropping = "square"
     least_area: Annotated[Positive, Field(le=1)] = 0.25
+    auto_augment_chance: Share = 0.5
     spread_weight: Weight | None = None
     closeness_weight: Weight | None = None
 
@@ -39,23 +48,26 @@ class Closer(Cosine):
         return self.filled(spread_weight=spread, closeness_weight=closeness)
 
     def objective(self, backbone: Backbone, task: Task) -> Objective:
-        return Gathering(backbone, self, task)
+        return CloserObjective(backbone, self, task)
 
 
-class Gathering(CosineObjective):
+class CloserObjective(CosineObjective):
     method: Closer
 
     def __init__(self, backbone: Backbone, method: Closer, task: Task) -> None:
         super().__init__(backbone, method, task.classes)
         self.rows_factor = max(1, ROWS_LR / task.recipe.lr)
+        if method.auto_augment != "none":  # its code takes torchvision's, which fills with black
+            self.auto_augment = AutoAugment(
+                method.auto_augment, method.auto_augment_chance, fill=0, interpolation="bilinear"
+            )
 
     def groups(self) -> Groups:
         return [(1, [*self.backbone.parameters()]), (self.rows_factor, [self.classifier.weight])]
 
     def views(self, batch: Batch) -> Terms:
-        pictures = batch.pictures
-        boxes = random_boxes(pictures, VIEWS, (self.method.least_area, 1), batch.uniform)
-        return {"crops": random_views(pictures, boxes, pictures.size, batch.uniform)}
+        one_view = super().views
+        return {"crops": torch.stack([one_view(batch)["plain"] for _ in range(VIEWS)], 1)}
 
     def losses(self, views: Terms, batch: Batch) -> Terms:
         features = batch.gather(self.backbone(views["crops"])).flatten(0, 1)
@@ -65,11 +77,9 @@ class Gathering(CosineObjective):
         itself, image = index[:, None] == index, index // VIEWS
         chances = (self.method.scale * nearness).masked_fill(itself, EXCLUDED).log_softmax(1)
         spread = -masked_mean(chances, (image[:, None] == image) & ~itself)
+        distance = 1 - masked_mean(nearness, labels[:, None] != labels)
         return with_losses(
             self.classify(features, labels),
             spread=(self.method.spread_weight or 0, spread),
-            distance=(
-                self.method.closeness_weight or 0,
-                1 - masked_mean(nearness, labels[:, None] != labels),
-            ),
+            distance=(self.method.closeness_weight or 0, distance),
         )

@@ -1,14 +1,18 @@
-"""Cross-entropy with a cosine classifier, then prototypes. Most trained methods start here."""
+"""Cross-entropy with a cosine classifier, then prototypes. Most trained methods start here.
+
+The baseline of Zhang et al., CVPR 2021: https://arxiv.org/abs/2104.03047
+"""
 
 from typing import Annotated, ClassVar, Literal
 
+import torch
 from pydantic import Field
 from torch import Tensor, nn
 from torch.nn.functional import cross_entropy, normalize
 
 from fscil_ray.backbones.backbone import Backbone
 from fscil_ray.config.schema import Positive, Whole
-from fscil_ray.methods.method import Method
+from fscil_ray.methods.method import MATCHES_CODE, Method
 from fscil_ray.training.objective import Batch, Objective, Task, Terms
 from fscil_ray.training.recipe import Recipe
 from fscil_ray.views.autoaugment import AutoAugment
@@ -17,6 +21,7 @@ from fscil_ray.views.cutout import cutout
 
 EXCLUDED = -1e4  # a logit that vanishes from a sum; minus infinity would give NaN gradients
 
+Cropping = Literal["resized", "square", "padded", "padded_or_square"]
 PolicyOrNone = Literal["none", "cifar10", "imagenet"]
 CutoutSide = Annotated[Whole, Field(ge=0)]
 
@@ -24,14 +29,15 @@ CutoutSide = Annotated[Whole, Field(ge=0)]
 class Cosine(Method):
     name: ClassVar[str] = "cosine"
     citation: ClassVar[str] = "the baseline of Zhang et al., CVPR 2021"
-    departures: ClassVar[str] = "SAVC's rate and schedule"
+    status: ClassVar[str] = MATCHES_CODE
+    departures: ClassVar[str] = "SAVC's rate and schedule but for its official recipes"
     recipe: ClassVar[Recipe] = Recipe(120, 128, 0.002, decay_at=(60 / 120, 80 / 120, 100 / 120))
     starts_as_cosine: ClassVar[bool] = False  # whether its first stage is just `cosine`'s
     implies: ClassVar[dict[str, str]] = {"least_area": "cropping"}  # only a resized crop has one
 
     scale: Positive = 16.0
     # The classification view, in this order:
-    cropping: Literal["resized", "padded"] = "resized"
+    cropping: Cropping = "resized"
     least_area: Annotated[Positive, Field(le=1)] = 0.08  # of a resized crop
     auto_augment: PolicyOrNone = "none"
     cutout: CutoutSide = 0  # the side of a black square
@@ -46,7 +52,7 @@ class Cosine(Method):
         return CosineObjective(backbone, self, task.classes)
 
 
-class Cropping(Objective):
+class CroppingObjective(Objective):
     """Its one view is the classification view, as the method's settings describe it."""
 
     def __init__(self, backbone: Backbone, method: Cosine) -> None:
@@ -55,17 +61,26 @@ class Cropping(Objective):
         self.auto_augment = None if policy == "none" else AutoAugment(policy)
 
     def views(self, batch: Batch) -> Terms:
-        method, uniform = self.method, batch.uniform
-        if method.cropping == "padded":
-            view = padded_crop(batch.images, uniform)
-        else:
-            view = random_crop(batch.pictures, method.least_area, uniform)
+        view = self._cropped(batch)
         if self.auto_augment:
-            view = self.auto_augment(view, uniform)
-        return {"plain": cutout(view, method.cutout, uniform) if method.cutout else view}
+            view = self.auto_augment(view, batch.uniform)
+        if self.method.cutout:
+            view = cutout(view, self.method.cutout, batch.uniform)
+        return {"plain": view}
+
+    def _cropped(self, batch: Batch) -> Tensor:
+        cropping, least_area, uniform = self.method.cropping, self.method.least_area, batch.uniform
+        if cropping == "padded":
+            return padded_crop(batch.images, uniform)
+        if cropping == "resized":
+            return random_crop(batch.pictures, least_area, uniform)
+        square = random_crop(batch.pictures, least_area, uniform, widest=1)
+        if cropping == "square":
+            return square
+        return torch.where(uniform(1, 1, 1) < 0.5, padded_crop(batch.images, uniform), square)
 
 
-class CosineObjective(Cropping):
+class CosineObjective(CroppingObjective):
     def __init__(self, backbone: Backbone, method: Cosine, rows: int | Tensor) -> None:
         """`rows` is the classifier's weights or their count, for which `extra.rows` may serve."""
         super().__init__(backbone, method)
@@ -91,7 +106,7 @@ class LinearObjective(CosineObjective):
         return self.classifier(features)
 
 
-class LearnedScale(CosineObjective):
+class LearnedScaleObjective(CosineObjective):
     def logits(self, features: Tensor) -> Tensor:
         return self.backbone.extra.scale * cosines(features, self.classifier.weight)
 

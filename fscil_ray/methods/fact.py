@@ -16,14 +16,14 @@ from fscil_ray.heads.prototypes import PrototypeHead, State
 from fscil_ray.methods.cosine import (
     EXCLUDED,
     Cosine,
-    Cropping,
+    CroppingObjective,
     PolicyOrNone,
     classification,
     cosines,
     masked_mean,
     with_losses,
 )
-from fscil_ray.methods.method import Circumstances
+from fscil_ray.methods.method import MATCHES_CODE, Circumstances
 from fscil_ray.training.objective import Batch, Objective, Task, Terms
 from fscil_ray.training.recipe import Recipe
 
@@ -36,8 +36,12 @@ BETA_DRAWS = 4096
 class Fact(Cosine):
     name: ClassVar[str] = "fact"
     citation: ClassVar[str] = "Zhou et al., CVPR 2022"
+    status: ClassVar[str] = MATCHES_CODE
     stores: ClassVar[str] = "a prototype a class, and the virtual prototypes"
-    departures: ClassVar[str] = "a runner-up is always an allotted class; true cosines at inference"
+    departures: ClassVar[str] = (
+        "a runner-up is always an allotted class; mixtures stay out of the running statistics; "
+        "true cosines at inference"
+    )
     version: ClassVar[int | str] = 2
     recipe: ClassVar[Recipe] = Recipe(400, 256, 0.005, tuple(n / 8 for n in range(1, 7)), 0.25)
     head_settings: ClassVar[set[str]] = {"virtual_share"}
@@ -66,7 +70,7 @@ class Fact(Cosine):
         return FactHead(scale=self.scale, share=self.virtual_share)
 
 
-class FactObjective(Cropping):
+class FactObjective(CroppingObjective):
     method: Fact
     allowed: Tensor  # (real, virtual): the virtual classes that may be a real one's runner-up
     first_virtual: Tensor  # the virtual rows as they began

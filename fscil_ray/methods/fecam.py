@@ -1,4 +1,7 @@
-"""FeCAM: the Mahalanobis distance to each class, under its own shrunk correlation matrix."""
+"""FeCAM: the Mahalanobis distance to each class, under its own shrunk correlation matrix.
+
+Goswami et al., NeurIPS 2023: https://arxiv.org/abs/2309.14062
+"""
 
 from dataclasses import dataclass
 from typing import ClassVar
@@ -10,24 +13,27 @@ from torch.nn.functional import normalize, relu
 from fscil_ray.config.schema import Positive
 from fscil_ray.heads.prototypes import PrototypeHead, State, class_means
 from fscil_ray.methods.cosine import masked_mean
-from fscil_ray.methods.method import Method
+from fscil_ray.methods.method import MATCHES_CODE, Method
 
 
 class Fecam(Method):
     name: ClassVar[str] = "fecam"
     citation: ClassVar[str] = "Goswami et al., NeurIPS 2023"
+    status: ClassVar[str] = MATCHES_CODE
     stores: ClassVar[str] = "a mean and a square matrix a class"
-    departures: ClassVar[str] = "no base training; a one-image class borrows the base covariance"
+    departures: ClassVar[str] = (
+        "no base training; shrunk once, by 100; a one-image class borrows the base covariance"
+    )
     head_settings: ClassVar[set[str]] = {"shrinkage"}
 
     shrinkage: Positive = 100.0
 
     def own_head(self) -> PrototypeHead:
-        return Mahalanobis(shrinkage=self.shrinkage)
+        return FecamHead(shrinkage=self.shrinkage)
 
 
 @dataclass(kw_only=True)
-class Mahalanobis(PrototypeHead):
+class FecamHead(PrototypeHead):
     per_class: ClassVar = ("prototypes", "whitenings")
     averages: ClassVar = False
     heavy: ClassVar = True

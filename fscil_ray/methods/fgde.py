@@ -1,4 +1,4 @@
-"""FGDE, doi:10.3389/fpls.2026.1730047.
+"""FGDE: Tan et al., 2026, https://doi.org/10.3389/fpls.2026.1730047
 
 `savc`, with a colour transform, with each DCT band fused into the feature map and aligned with
 the class's prototype, and with a session update against stored base features.
@@ -15,7 +15,7 @@ from fscil_ray.errors import UserError
 from fscil_ray.heads.bank import BankHead
 from fscil_ray.heads.prototypes import PrototypeHead
 from fscil_ray.methods.cosine import with_losses
-from fscil_ray.methods.method import Circumstances
+from fscil_ray.methods.method import OUR_READING, Circumstances
 from fscil_ray.methods.savc import Savc, SavcObjective, Transforms
 from fscil_ray.training.objective import Objective, Task, Terms
 from fscil_ray.training.recipe import Recipe
@@ -28,8 +28,11 @@ UPDATE_STEPS = 10
 class Fgde(Savc):
     name: ClassVar[str] = "fgde"
     citation: ClassVar[str] = "Tan et al., Front. Plant Sci. 17, 2026"
+    status: ClassVar[str] = OUR_READING
     stores: ClassVar[str] = "a prototype a class and transform, and a bank of base features"
-    departures: ClassVar[str] = "rebuilt from its prose alone"
+    departures: ClassVar[str] = (
+        "rebuilt from its prose alone; its transforms, alignment, encoder and session update differ"
+    )
     recipe: ClassVar[Recipe] = Recipe(100, 64, 0.002, decay_at=(0.6, 0.8))
     head_settings: ClassVar[set[str]] = {"update_steps", "update_lr", "bank_size"}
     crop_share: ClassVar[float] = 128 / 224

@@ -1,7 +1,10 @@
-"""The lower bound: the whole network goes on training on each session's shots alone."""
+"""The lower bound: the whole network goes on training on each session's shots alone.
+
+Ft-CNN in Tao et al., CVPR 2020: https://arxiv.org/abs/2004.10956
+"""
 
 from dataclasses import replace
-from typing import ClassVar
+from typing import ClassVar, Self
 
 import torch
 from torch import Tensor, nn
@@ -11,14 +14,19 @@ from fscil_ray.config.schema import Count, Positive
 from fscil_ray.heads.prototypes import PrototypeHead
 from fscil_ray.heads.rows import LinearRows
 from fscil_ray.methods.continual import Session, Tuning
-from fscil_ray.methods.cosine import CosineObjective, LinearObjective
+from fscil_ray.methods.cosine import LinearObjective
+from fscil_ray.methods.exemplars import herded
+from fscil_ray.methods.method import OUR_READING, Circumstances
 from fscil_ray.training.objective import Objective, Task
 from fscil_ray.training.recipe import Recipe
+
+MOST_EXEMPLARS = 20  # of a class, as in the papers, whose classes have 500 images or more
 
 
 class Finetune(Tuning):
     name: ClassVar[str] = "finetune"
     citation: ClassVar[str] = "Ft-CNN in Tao et al., CVPR 2020"
+    status: ClassVar[str] = OUR_READING
     stores: ClassVar[str] = "a linear classifier"
     departures: ClassVar[str] = "session rate 0.001, not 0.1"
     recipe: ClassVar[Recipe] = Recipe(100, 128, 0.01, decay_at=(0.6, 0.8))
@@ -35,12 +43,10 @@ class Finetune(Tuning):
     def learn(self, session: Session) -> None:
         head = session.head
         assert isinstance(head, LinearRows)
-        objective = self.session_objective(session, with_random_rows(head.rows, session.classes))
+        rows = with_random_rows(head.rows, session.classes)
+        objective = LinearObjective(session.backbone, self, rows)
         session.train(objective, session.own, self.session_recipe())
         head.set_rows(objective.classifier.weight)
-
-    def session_objective(self, session: Session, rows: Tensor) -> CosineObjective:
-        return LinearObjective(session.backbone, self, rows)
 
 
 class Rehearsing(Finetune):
@@ -50,7 +56,19 @@ class Rehearsing(Finetune):
     head_settings: ClassVar[set[str]] = Finetune.head_settings | {"exemplars"}
 
     session_lr: Positive = 0.01
-    exemplars: Count = 20
+    exemplars: Count | None = None  # of a class
+
+    def adapted(self, circumstances: Circumstances) -> Self:
+        """Keeps a fifth of a small base class. With most of it, this would be joint training."""
+        count = max(circumstances.shots, circumstances.base_samples // 5)
+        return self.filled(exemplars=min(count, MOST_EXEMPLARS))
+
+    def describe(self) -> str:
+        return f"{self.exemplars} exemplars a class"
+
+    def keep_exemplars(self, session: Session) -> None:
+        """Adds those of this session's classes to the head's."""
+        session.head.state["exemplars"] = herded(session, self.exemplars or MOST_EXEMPLARS)
 
     def session_recipe(self) -> Recipe:
         return replace(super().session_recipe(), batch_norm="batch")

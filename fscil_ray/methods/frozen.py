@@ -8,3 +8,4 @@ from fscil_ray.methods.method import Method
 class Frozen(Method):
     name: ClassVar[str] = "frozen"
     citation: ClassVar[str] = "a reference point"
+    status: ClassVar[str] = "ours"

@@ -1,4 +1,7 @@
-"""FSLL: a session may move only each layer's smallest weights."""
+"""FSLL: a session may move only each layer's smallest weights.
+
+Mazumder et al., AAAI 2021: https://arxiv.org/abs/2103.00991
+"""
 
 import math
 from contextlib import ExitStack
@@ -20,6 +23,7 @@ from fscil_ray.methods.cosine import (
     masked_mean,
     with_losses,
 )
+from fscil_ray.methods.method import OUR_READING
 from fscil_ray.training.objective import Batch, Groups, Objective, Task, Terms
 from fscil_ray.training.recipe import Recipe
 
@@ -29,6 +33,7 @@ HOLD_WEIGHT = 5
 class Fsll(Tuning):
     name: ClassVar[str] = "fsll"
     citation: ClassVar[str] = "Mazumder et al., AAAI 2021"
+    status: ClassVar[str] = OUR_READING
     departures: ClassVar[str] = (
         "our reading, as it has no code; no rotation loss; a tenth of its rates"
     )
@@ -43,10 +48,10 @@ class Fsll(Tuning):
         return LinearObjective(backbone, self, task.classes)
 
     def own_head(self) -> PrototypeHead:
-        return NearestMean()
+        return FsllHead()
 
     def learn(self, session: Session) -> None:
-        objective = Sparing(session.backbone, self, session.head.state["prototypes"][:, 0])
+        objective = FsllObjective(session.backbone, self, session.head.state["prototypes"][:, 0])
         # Weight decay would move the weights whose gradient is masked.
         recipe = replace(self.session_recipe(), momentum=0, weight_decay=0)
         with ExitStack() as hooks:
@@ -59,7 +64,7 @@ class Fsll(Tuning):
 
 
 @dataclass
-class NearestMean(PrototypeHead):
+class FsllHead(PrototypeHead):
     def prototypes_of(self, sums: Tensor, counts: Tensor) -> Tensor:
         return sums / counts[:, None, None]
 
@@ -72,7 +77,7 @@ class NearestMean(PrototypeHead):
         return 2 * prepared @ means.T - means.square().sum(1) - prepared.square().sum(1, True)
 
 
-class Sparing(CosineObjective):
+class FsllObjective(CosineObjective):
     def __init__(self, backbone: Backbone, method: Fsll, old_prototypes: Tensor) -> None:
         super().__init__(backbone, method, old_prototypes)
         self.free = [weight for weight in backbone.parameters() if weight.ndim > 1]

@@ -1,4 +1,7 @@
-"""iCaRL: replay of herded exemplars, distillation, and the nearest mean of the exemplars."""
+"""iCaRL: replay of herded exemplars, distillation, and the nearest mean of the exemplars.
+
+Rebuffi et al., CVPR 2017: https://arxiv.org/abs/1611.07725
+"""
 
 from dataclasses import dataclass
 from typing import ClassVar
@@ -10,7 +13,6 @@ from fscil_ray.backbones.backbone import Backbone
 from fscil_ray.heads.prototypes import PrototypeHead
 from fscil_ray.methods.continual import Session
 from fscil_ray.methods.cosine import LinearObjective, classification, with_losses
-from fscil_ray.methods.exemplars import herded
 from fscil_ray.methods.finetune import Rehearsing, with_random_rows
 from fscil_ray.training.objective import Batch, Terms
 
@@ -20,33 +22,34 @@ TEMPERATURE = 2
 class Icarl(Rehearsing):
     name: ClassVar[str] = "icarl"
     citation: ClassVar[str] = "Rebuffi et al., CVPR 2017"
-    stores: ClassVar[str] = "a linear classifier, and 20 images a class"
+    status: ClassVar[str] = "matched to PyCIL's code"
+    stores: ClassVar[str] = "a linear classifier, and up to 20 images a class"
     departures: ClassVar[str] = "softmax distillation, not a sigmoid a class"
 
     def own_head(self) -> PrototypeHead:
-        return ExemplarMeans()
+        return IcarlHead()
 
     def begin(self, session: Session) -> None:
-        session.head.state["exemplars"] = kept = herded(session, self.exemplars)
-        session.renew_prototypes(kept)
+        self.keep_exemplars(session)
+        session.renew_prototypes(session.head.state["exemplars"])
 
     def learn(self, session: Session) -> None:
         state = session.head.state
-        objective = Distilling(session.backbone, self, state["rows.weight"], session.classes)
+        objective = IcarlObjective(session.backbone, self, state["rows.weight"], session.classes)
         session.train(objective, session.with_exemplars(), self.session_recipe())
         state["rows.weight"] = objective.classifier.weight.detach().cpu()
         self.begin(session)
 
 
 @dataclass
-class ExemplarMeans(PrototypeHead):
+class IcarlHead(PrototypeHead):
     inherits: ClassVar = ("rows.",)  # for training only
 
     def project(self, embeddings: Tensor) -> Tensor:
         return normalize(embeddings, dim=-1)
 
 
-class Distilling(LinearObjective):
+class IcarlObjective(LinearObjective):
     old_rows: Tensor
 
     def __init__(self, backbone: Backbone, method: Icarl, old_rows: Tensor, classes: int) -> None:

@@ -1,4 +1,7 @@
-"""The upper bound: each session trains `cosine` afresh on all the images so far."""
+"""The upper bound: each session trains `cosine` afresh on all the images so far.
+
+Joint-CNN in Tao et al., CVPR 2020: https://arxiv.org/abs/2004.10956
+"""
 
 from dataclasses import replace
 from typing import ClassVar, Literal
@@ -7,11 +10,13 @@ import torch
 
 from fscil_ray.methods.continual import Continual, Session
 from fscil_ray.methods.cosine import CosineObjective
+from fscil_ray.methods.method import OUR_READING
 
 
 class Joint(Continual):
     name: ClassVar[str] = "joint"
     citation: ClassVar[str] = "Joint-CNN in Tao et al., CVPR 2020"
+    status: ClassVar[str] = OUR_READING
     stores: ClassVar[str] = "every training image"
     departures: ClassVar[str] = "class-balanced batches, and prototypes"
     replays: ClassVar[bool] = True
@@ -25,7 +30,7 @@ class Joint(Continual):
         return self.images == "all" and self.learns_in_sessions
 
     def describe(self) -> str:
-        return "all training images of the new classes" * self.takes_all_images
+        return "all training images of the new classes" if self.takes_all_images else ""
 
     def learn(self, session: Session) -> None:
         everything = torch.arange(len(session.labels))

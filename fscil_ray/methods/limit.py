@@ -17,7 +17,7 @@ from fscil_ray.config.sources import Settings
 from fscil_ray.heads.adapter import AdapterHead, adapt, new_adapter, products
 from fscil_ray.heads.prototypes import PrototypeHead
 from fscil_ray.methods.cosine import CosineObjective, CutoutSide, PolicyOrNone, classification
-from fscil_ray.methods.method import Circumstances
+from fscil_ray.methods.method import MATCHES_CODE, Circumstances
 from fscil_ray.methods.second_stage import TwoStages, network_and_rest
 from fscil_ray.training.objective import Batch, Groups, Stage, Task, Terms
 from fscil_ray.training.recipe import Episodes, Recipe
@@ -28,8 +28,11 @@ MOST_FAKE_CLASSES = 16
 class Limit(TwoStages):
     name: ClassVar[str] = "limit"
     citation: ClassVar[str] = "Zhou et al., TPAMI 2023"
+    status: ClassVar[str] = MATCHES_CODE
     stores: ClassVar[str] = "a prototype a class, and an attention layer"
-    departures: ClassVar[str] = "`cosine` as its first stage; no future rows in the attention"
+    departures: ClassVar[str] = (
+        "`cosine` as its first stage; no future rows in the attention; cosine logits by default"
+    )
     version: ClassVar[int | str] = 2
     starts_as_cosine: ClassVar[bool] = True
 

@@ -1,5 +1,5 @@
-# The authors give their first stage as weights, without its recipe. Ours is `cosine`'s, so the two
-# methods share it in the cache. The authors' logs show AutoAugment on CIFAR-100 alone.
+# The first stage is `cosine`'s, so the two methods share it in the cache. The authors' logs show
+# AutoAugment on CIFAR-100 alone.
 cifar100:
   source: zhoudw-zdw/TPAMI-Limit@f62a799, README.md and imgs/cifar.txt
   settings:
@@ -10,6 +10,8 @@ cifar100:
       second_decay: 0.3
       second_auto_augment: cifar10
       second_cutout: 16
+  departures: &departures
+    - the first stage is cosine's, as the authors give theirs only as weights
   published: {first: 73.81, last: 51.23, source: "the tables of huangshuai0605/MoTiC@5dfa997"}
 
 miniimagenet:
@@ -21,6 +23,7 @@ miniimagenet:
       second_decay_at: [0.15, 0.3, 0.45, 0.6]
       second_decay: 0.3
       product_scale: 2
+  departures: *departures
   published: {first: 72.32, last: 49.14, source: "the tables of huangshuai0605/MoTiC@5dfa997"}
 
 cub200:
@@ -28,4 +31,5 @@ cub200:
   settings:
     train: {epochs: 100, batch_size: 128, lr: 0.1, decay_at: [0.3, 0.4, 0.6, 0.8]}
     method: {second_epochs: 40, second_decay_at: [0.5], second_decay: 0.5, product_scale: 0.0625}
+  departures: *departures
   published: {first: 75.89, last: 57.41, source: "the tables of huangshuai0605/MoTiC@5dfa997"}

@@ -1,4 +1,7 @@
-"""LUCIR (NCM in TOPIC's tables): a cosine classifier, features held in place, and a margin."""
+"""LUCIR (NCM in TOPIC's tables): a cosine classifier, features held in place, and a margin.
+
+Hou et al., CVPR 2019: https://hshustc.github.io/CVPR19_Incremental_Learning/
+"""
 
 import math
 from typing import ClassVar
@@ -13,51 +16,54 @@ from fscil_ray.heads.rows import CosineRows
 from fscil_ray.methods.continual import Session
 from fscil_ray.methods.cosine import (
     CosineObjective,
-    LearnedScale,
+    LearnedScaleObjective,
     classification,
     cosines,
     masked_mean,
     with_losses,
 )
-from fscil_ray.methods.exemplars import herded
 from fscil_ray.methods.finetune import Rehearsing
+from fscil_ray.methods.method import MATCHES_CODE
 from fscil_ray.training.objective import Batch, Objective, Task, Terms
 
-HOLD_WEIGHT, MARGIN, RIVALS = 5, 0.5, 2
+HOLD_WEIGHT = 5  # of the loss that holds the features in place
+MARGIN = 0.5
+RIVALS = 2  # the new classes that an old image is ranked against
 
 
 class Lucir(Rehearsing):
     name: ClassVar[str] = "lucir"
     citation: ClassVar[str] = "Hou et al., CVPR 2019"
-    stores: ClassVar[str] = "a cosine classifier, and 20 images a class"
-    departures: ClassVar[str] = "the last ReLU stays; the scale starts at 16"
+    status: ClassVar[str] = MATCHES_CODE
+    stores: ClassVar[str] = "a cosine classifier, and up to 20 images a class"
+    departures: ClassVar[str] = "the last ReLU stays; the scale starts at 16, not 1"
 
     def equip(self, backbone: Backbone, classes: int) -> None:
         super().equip(backbone, classes)
         backbone.extra.scale = nn.Parameter(torch.tensor(self.scale))
 
     def objective(self, backbone: Backbone, task: Task) -> Objective:
-        return LearnedScale(backbone, self, task.classes)
+        return LearnedScaleObjective(backbone, self, task.classes)
 
     def own_head(self) -> PrototypeHead:
         return CosineRows()
 
     def begin(self, session: Session) -> None:
         session.add_prototypes()
-        session.head.state["exemplars"] = herded(session, self.exemplars)
+        self.keep_exemplars(session)
 
     def learn(self, session: Session) -> None:
         head = session.head
         assert isinstance(head, CosineRows)
         old = head.rows
         session.add_prototypes()
-        objective = LessForgetting(session.backbone, self, old, head.rows[len(old) :])
+        objective = LucirObjective(session.backbone, self, old, head.rows[len(old) :])
         session.train(objective, session.with_exemplars(), self.session_recipe())
         head.set_rows(objective.rows())
-        head.state["exemplars"] = herded(session, self.exemplars)
+        self.keep_exemplars(session)
 
 
-class LessForgetting(CosineObjective):
+class LucirObjective(CosineObjective):
     old: Tensor
 
     def __init__(self, backbone: Backbone, method: Lucir, old: Tensor, new: Tensor) -> None:

@@ -1,4 +1,8 @@
-"""MetaFSCIL: the backbone meta-learns to take a few steps in each session without forgetting."""
+"""MetaFSCIL: the backbone meta-learns to take a few steps in each session without forgetting.
+
+Chi et al., CVPR 2022:
+https://openaccess.thecvf.com/content/CVPR2022/papers/Chi_MetaFSCIL_A_Meta-Learning_Approach_for_Few-Shot_Class_Incremental_Learning_CVPR_2022_paper.pdf
+"""
 
 from dataclasses import dataclass
 from itertools import accumulate
@@ -17,19 +21,23 @@ from fscil_ray.heads.descent import descend, new_rows_loss
 from fscil_ray.heads.prototypes import PrototypeHead, State, class_means
 from fscil_ray.heads.rows import CosineRows
 from fscil_ray.methods.continual import Continual, Session
-from fscil_ray.methods.cosine import CosineObjective, Cropping, classification, cosines
-from fscil_ray.methods.method import Circumstances
+from fscil_ray.methods.cosine import CosineObjective, CroppingObjective, classification, cosines
+from fscil_ray.methods.method import OUR_READING, Circumstances
 from fscil_ray.training.objective import Batch, Groups, Stage, Terms
 from fscil_ray.training.recipe import Episodes, Recipe
 
-MOST_PRETENDED_BASE, MOST_TASKS, QUERIES = 20, 8, 5
-WARM_UP_STEPS, WARM_UP_LR, STEPS, LR = 20, 0.1, 5, 0.0001
+MOST_PRETENDED_BASE = 20  # classes in the first task of a sequence
+MOST_TASKS = 8  # after that one
+QUERIES = 5  # of each class
+WARM_UP_STEPS, WARM_UP_LR = 20, 0.1  # of the new rows alone
+STEPS, LR = 5, 0.0001  # of the network and all rows
 SEQUENCES = Recipe(100, 0, 0.001, batch_norm="fixed")
 
 
 class Metafscil(Continual):
     name: ClassVar[str] = "metafscil"
     citation: ClassVar[str] = "Chi et al., CVPR 2022"
+    status: ClassVar[str] = OUR_READING
     stores: ClassVar[str] = "a cosine classifier, and a gating network"
     departures: ClassVar[str] = (
         "our reading, as it has no code; first-order gradients; one update a sequence; "
@@ -60,7 +68,7 @@ class Metafscil(Continual):
         assert self.episodes and self.task_classes and self.task_shots
         sequence = Episodes(sum(self.task_classes), self.task_shots + QUERIES)
         second = self.scaled(SEQUENCES, recipe).in_episodes(sequence, self.episodes)
-        meta = Stage(second, lambda backbone, _: MetaLearning(backbone, self), divided=False)
+        meta = Stage(second, lambda backbone, _: MetafscilObjective(backbone, self), divided=False)
         return [*super().stages(recipe), meta]
 
     def shrunk(self, recipe: Recipe, share: float) -> Settings:
@@ -82,24 +90,24 @@ class Metafscil(Continual):
         return Gated(backbone)(images)[:, None]
 
     def own_head(self) -> PrototypeHead:
-        return PrototypeRows()
+        return MetafscilHead()
 
     def learn(self, session: Session) -> None:
         head = session.head
-        assert isinstance(head, PrototypeRows)
+        assert isinstance(head, MetafscilHead)
         labels = session.labels[session.own] - head.classes
         features = session.embed(session.own)[:, 0]
         rows = with_warm_rows(
             head.rows, class_means(features, labels), features, labels, self.scale
         )
-        objective = Adapting(session.backbone, self, rows)
+        objective = MetafscilSessionObjective(session.backbone, self, rows)
         recipe = Recipe(STEPS, len(labels), LR, momentum=0, weight_decay=0, batch_norm="fixed")
         session.train(objective, session.own, recipe)
         head.set_rows(objective.classifier.weight)
 
 
 @dataclass
-class PrototypeRows(CosineRows):
+class MetafscilHead(CosineRows):
     inherits: ClassVar = ()
 
     def learn(self, embeddings: Tensor, labels: Tensor) -> State:
@@ -142,7 +150,7 @@ class Gated(nn.Module):
         return self.backbone.edited(images, lambda n, maps: gates[n].gated(maps, stages[n][0]))
 
 
-class Adapting(CosineObjective):
+class MetafscilSessionObjective(CosineObjective):
     def groups(self) -> Groups:
         return [(1, [*self.backbone.network.parameters(), self.classifier.weight])]
 
@@ -150,7 +158,7 @@ class Adapting(CosineObjective):
         return self.classify(Gated(self.backbone)(views["plain"]), batch.labels)
 
 
-class MetaLearning(Cropping):
+class MetafscilObjective(CroppingObjective):
     """A step is a sequence of pretended sessions. Every worker computes the whole of it."""
 
     method: Metafscil

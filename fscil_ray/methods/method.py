@@ -17,6 +17,11 @@ from fscil_ray.training.objective import Objective, Stage, Task
 from fscil_ray.training.recipe import Recipe
 from fscil_ray.views.symmetries import Views, symmetric_views
 
+# A method's `status`: what it has been checked against.
+MATCHES_CODE = "matched to official code"  # by its numbers in tests/official
+MATCHES_FIGURE = "matched to a published figure"  # by a run in docs/accuracy.md
+OUR_READING = "our reading"
+
 
 @dataclass(frozen=True)
 class Circumstances:
@@ -39,7 +44,8 @@ class Method(Section):
     name: ClassVar[str]
     citation: ClassVar[str] = ""
     stores: ClassVar[str] = "a prototype a class"  # between sessions, besides the backbone
-    departures: ClassVar[str] = ""  # from its paper
+    status: ClassVar[str] = OUR_READING
+    departures: ClassVar[str] = ""  # from its official code, or else from its paper
     version: ClassVar[int | str] = 1  # part of the cache keys: raise it when the numbers change
     recipe: ClassVar[Recipe | None] = None  # for a pretrained backbone; None trains nothing
     default_backbone: ClassVar[str | None] = None  # None leaves it to the protocol

@@ -4,12 +4,14 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
+from fscil_ray.backbones.resolve import ALIASES
 from fscil_ray.config.schema import Section, validate
 from fscil_ray.config.sources import Settings, flatten, read_yaml
 from fscil_ray.methods.method import Method
 
 FOLDER = Path(__file__).parent
 SHARED = "standard_sets"  # the file with what the methods have in common on each set
+FIELDS_RESNETS = ("resnet12", "resnet18", ALIASES["resnet18"], "resnet20")
 
 
 class Published(Section):
@@ -23,6 +25,7 @@ class Published(Section):
 class OfficialRecipe(Section):
     source: str | None = None  # None where the authors give no recipe for the set
     settings: dict[str, Any] = {}  # noqa: RUF012
+    departures: tuple[str, ...] = ()  # what no setting can make as the authors had it
     published: Published | None = None
 
 
@@ -39,8 +42,8 @@ def official_recipe(method: Method, protocol: str | None) -> OfficialRecipe | No
     return recipes_in(method.name).get(protocol or "") if _is_built_in(type(method)) else None
 
 
-def official_settings(method: Method, protocol: str | None) -> Settings:
-    """What a standard protocol sets for a method that trains.
+def official_settings(method: Method, protocol: str | None, backbone: str | None) -> Settings:
+    """What a standard protocol sets for a method that trains, with the user's backbone if any.
 
     A user's method gets what the built-in one that it extends gets, but for all that it redefines.
     """
@@ -49,7 +52,10 @@ def official_settings(method: Method, protocol: str | None) -> Settings:
     lineage = [parent for parent in type(method).__mro__ if issubclass(parent, Method)]
     built_in = next(parent for parent in lineage if _is_built_in(parent))
     own = recipes_in(getattr(built_in, "name", "")).get(protocol or "", OfficialRecipe())
-    settings = flatten(shared.settings) | flatten(own.settings)
+    settings: Settings = {}
+    for recipe in (shared, own):
+        if _suits(recipe, backbone):
+            settings |= flatten(recipe.settings)
 
     users_classes = lineage[: lineage.index(built_in)]
     redefined = {f"method.{key}" for users in users_classes for key in users.__annotations__}
@@ -58,6 +64,12 @@ def official_settings(method: Method, protocol: str | None) -> Settings:
     fields = {f"method.{key}" for key in type(method).model_fields}
     lacking = {key for key in settings if key.startswith("method.")} - fields
     return {key: value for key, value in settings.items() if key not in redefined | lacking}
+
+
+def _suits(recipe: OfficialRecipe, backbone: str | None) -> bool:
+    """Whether it is for this backbone. The recipe for one of the field's ResNets suits them all."""
+    own = recipe.settings.get("backbone")
+    return backbone in (None, own) or {backbone, own} <= {None, *FIELDS_RESNETS}
 
 
 def _is_built_in(method: type) -> bool:

@@ -1,5 +1,9 @@
-"""PFR: high frequencies learn to tell classes apart, and low ones pretended sessions."""
+"""PFR: high frequencies learn to tell classes apart, and low ones pretended sessions.
 
+Pan et al., 2024: https://www.sciencedirect.com/science/article/pii/S0031320324004370
+"""
+
+from contextlib import nullcontext
 from dataclasses import replace
 from typing import ClassVar, Self
 
@@ -11,22 +15,26 @@ from fscil_ray.backbones.backbone import Backbone
 from fscil_ray.config.schema import Count, Share
 from fscil_ray.config.sources import Settings
 from fscil_ray.methods.cosine import Cosine, CosineObjective, with_losses
-from fscil_ray.methods.method import Circumstances
-from fscil_ray.training.objective import Batch, Stage, Terms
+from fscil_ray.methods.method import MATCHES_CODE, Circumstances
+from fscil_ray.training.objective import Batch, Objective, Stage, Task, Terms
 from fscil_ray.training.recipe import Episodes, Recipe
 from fscil_ray.views.bands import dct_matrix
 
-MOST_SETS, IMAGES = 4, 5
+MOST_SETS = 4
+IMAGES = 5  # of each class in an episode
 
 
 class Pfr(Cosine):
     name: ClassVar[str] = "pfr"
     citation: ClassVar[str] = "Pan et al., Pattern Recognition 155, 2024"
+    status: ClassVar[str] = MATCHES_CODE
     departures: ClassVar[str] = "each pseudo-set's mean comes from its own classes"
+    version: ClassVar[int | str] = 2
     recipe: ClassVar[Recipe] = Recipe(120, 128, 0.002, (70 / 120, 90 / 120, 110 / 120), 0.25)
 
     frequencies: Count = 6  # in the low band
     band_share: Share | None = None  # of the loss
+    record_bands: bool = False  # in batch norm's running statistics, as the official code does
     sets: Count | None = None
     set_classes: Count | None = None
 
@@ -40,9 +48,10 @@ class Pfr(Cosine):
     def stages(self, recipe: Recipe) -> list[Stage]:
         assert self.sets and self.set_classes
         episode = Episodes(self.sets * self.set_classes, IMAGES, block=self.set_classes)
-        return [
-            Stage(replace(recipe, companion=episode), lambda b, t: Refining(b, self, t.classes))
-        ]
+        return [Stage(replace(recipe, companion=episode), self.objective)]
+
+    def objective(self, backbone: Backbone, task: Task) -> Objective:
+        return PfrObjective(backbone, self, task.classes)
 
     def shrunk(self, recipe: Recipe, share: float) -> Settings:
         classes = share * (self.sets or 0) * (self.set_classes or 0)
@@ -51,7 +60,7 @@ class Pfr(Cosine):
         return super().shrunk(recipe, share) | episode
 
 
-class Refining(CosineObjective):
+class PfrObjective(CosineObjective):
     method: Pfr
     low_pass: Tensor
 
@@ -69,13 +78,17 @@ class Refining(CosineObjective):
     def losses(self, views: Terms, batch: Batch) -> Terms:
         backbone, episode, share = self.backbone, batch.companion, self.method.band_share or 0
         assert episode is not None
+
+        def positions(name: str) -> Tensor:
+            return backbone.positions(backbone.feature_maps(views[name]))
+
+        def refined(band: str) -> Tensor:
+            return episode.gather((whole + whole * positions(band)).softmax(-1).mean(1))
+
+        whole = positions("whole")
         terms = super().losses(views, batch)
-        with backbone.unrecorded():
-            whole, low, high = (
-                backbone.positions(backbone.feature_maps(views[name]))
-                for name in ("whole", "low", "high")
-            )
-        low, high = (episode.gather((whole + whole * b).softmax(-1).mean(1)) for b in (low, high))
+        with nullcontext() if self.method.record_bands else backbone.unrecorded():
+            low, high = refined("low"), refined("high")
         return with_losses(
             terms | {"loss": (1 - share) * terms["loss"]},
             high=(share, gathering(high, len(high) // IMAGES)),

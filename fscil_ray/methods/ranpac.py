@@ -1,4 +1,7 @@
-"""RanPAC: ridge regression on a wide random projection, which sessions update exactly."""
+"""RanPAC: ridge regression on a wide random projection, which sessions update exactly.
+
+McDonnell et al., NeurIPS 2023: https://arxiv.org/abs/2307.02251
+"""
 
 from dataclasses import dataclass
 from typing import Annotated, ClassVar
@@ -10,7 +13,7 @@ from torch.nn.functional import one_hot, relu
 
 from fscil_ray.config.schema import Count
 from fscil_ray.heads.prototypes import PrototypeHead, State, class_sums
-from fscil_ray.methods.method import Method
+from fscil_ray.methods.method import MATCHES_CODE, Method
 
 RIDGES = 10.0 ** torch.arange(-8, 9, dtype=torch.float64)
 
@@ -18,18 +21,22 @@ RIDGES = 10.0 ** torch.arange(-8, 9, dtype=torch.float64)
 class Ranpac(Method):
     name: ClassVar[str] = "ranpac"
     citation: ClassVar[str] = "McDonnell et al., NeurIPS 2023"
+    status: ClassVar[str] = MATCHES_CODE
     stores: ClassVar[str] = "a projection, a Gram matrix, and a sum a class"
-    departures: ClassVar[str] = "no first-session tuning; 2,000 projections; classes weigh equally"
+    departures: ClassVar[str] = (
+        "no first-session tuning; 2,000 projections; classes weigh equally; the base session "
+        "chooses the ridge"
+    )
     head_settings: ClassVar[set[str]] = {"projections"}
 
     projections: Annotated[Count, Field(le=20_000)] = 2000
 
     def own_head(self) -> PrototypeHead:
-        return Ridge(width=self.projections)
+        return RanpacHead(width=self.projections)
 
 
 @dataclass(kw_only=True)
-class Ridge(PrototypeHead):
+class RanpacHead(PrototypeHead):
     per_class: ClassVar = ("prototypes", "targets")
     scores_stay: ClassVar = False
     averages: ClassVar = False

@@ -46,7 +46,9 @@ def register(method: MethodClass) -> MethodClass:
         method.version = key_of(method.version, code_digest(module))
     else:  # typed in a notebook or at a prompt
         method.version = uuid.uuid4().hex
-    for part in {"citation", "departures"} - vars(method).keys():  # its parent's would mislead
+    for part in {"citation", "status", "departures"} - vars(
+        method
+    ).keys():  # its parent's would mislead
         setattr(method, part, "")
     METHODS[name] = method
     return method

@@ -12,7 +12,7 @@ from torch import Tensor
 from fscil_ray.backbones.backbone import Backbone
 from fscil_ray.config.schema import Count, Fraction, Pixels, Positive, Share, Weight
 from fscil_ray.methods.cosine import Cosine, CosineObjective, with_losses
-from fscil_ray.methods.method import Circumstances
+from fscil_ray.methods.method import MATCHES_CODE, Circumstances
 from fscil_ray.methods.moco import SupervisedMoco
 from fscil_ray.training.objective import Batch, Objective, Task, Terms
 from fscil_ray.views.colour import random_colours
@@ -42,8 +42,9 @@ AreaRange = Annotated[tuple[Share, Share], AfterValidator(_ascending)]
 class Savc(Cosine):
     name: ClassVar[str] = "savc"
     citation: ClassVar[str] = "Song et al., CVPR 2023"
+    status: ClassVar[str] = MATCHES_CODE
     stores: ClassVar[str] = "a prototype a class and transform"
-    departures: ClassVar[str] = "each local crop meets its own transform's label"
+    departures: ClassVar[str] = "each local crop meets its own transform's label; no `-incft`"
     version: ClassVar[int | str] = 2
     crop_share: ClassVar[float] = 96 / 224  # of the image size, where crop_size is left open
     checked_against: ClassVar[dict[str, str]] = {"crop_size": "image_size"}

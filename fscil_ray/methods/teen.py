@@ -12,12 +12,14 @@ from torch.nn.functional import normalize
 from fscil_ray.config.schema import Positive, Share
 from fscil_ray.heads.prototypes import PrototypeHead
 from fscil_ray.methods.cosine import Cosine
+from fscil_ray.methods.method import MATCHES_CODE
 from fscil_ray.training.recipe import Recipe
 
 
 class Teen(Cosine):
     name: ClassVar[str] = "teen"
     citation: ClassVar[str] = "Wang et al., NeurIPS 2023"
+    status: ClassVar[str] = MATCHES_CODE
     departures: ClassVar[str] = ""
     recipe: ClassVar[Recipe] = Recipe(400, 128, 0.004, tuple(n / 8 for n in range(1, 7)), 0.25)
     head_settings: ClassVar[set[str]] = {"shift", "sharpness"}

@@ -1,4 +1,7 @@
-"""TOPIC: a neural gas records the feature space's layout, and sessions must keep to it."""
+"""TOPIC: a neural gas records the feature space's layout, and sessions must keep to it.
+
+Tao et al., CVPR 2020: https://arxiv.org/abs/2004.10956
+"""
 
 from typing import Annotated, ClassVar
 
@@ -9,23 +12,29 @@ from torch.nn.functional import one_hot, relu
 
 from fscil_ray.config.schema import Count, Positive, Weight
 from fscil_ray.heads.prototypes import State, class_means
+from fscil_ray.heads.rows import LinearRows
 from fscil_ray.methods.continual import Session
-from fscil_ray.methods.cosine import CosineObjective, LinearObjective, masked_mean, with_losses
-from fscil_ray.methods.finetune import Finetune
-from fscil_ray.training.objective import Batch, Terms
+from fscil_ray.methods.cosine import CosineObjective, masked_mean, with_losses
+from fscil_ray.methods.finetune import Finetune, with_random_rows
+from fscil_ray.methods.method import OUR_READING
+from fscil_ray.training.objective import Batch, Groups, Terms
 
-PASSES, GAS_RATE, OLDEST_EDGE = 5, 0.02, 200
+PASSES = 5  # of the gas over the base images
+GAS_RATE = 0.02
+OLDEST_EDGE = 200
 ANCHORS_A_STEP = 32
 
 
 class Topic(Finetune):
     name: ClassVar[str] = "topic"
     citation: ClassVar[str] = "Tao et al., CVPR 2020"
+    status: ClassVar[str] = OUR_READING
     stores: ClassVar[str] = "a linear classifier, and 400 nodes with edges, variances and an image"
     departures: ClassVar[str] = (
         "the gas is our reading, as its code is withheld; means, not sums; 32 anchors a step; "
-        "session rate 0.0003, not 0.01"
+        "features keep their length, so the session rate is 0.00003, not 0.01"
     )
+    version: ClassVar[int | str] = 2
     replays: ClassVar[bool] = True
     head_settings: ClassVar[set[str]] = Finetune.head_settings | {
         "nodes",
@@ -33,7 +42,7 @@ class Topic(Finetune):
         "min_max_weight",
     }
 
-    session_lr: Positive = 3e-4
+    session_lr: Positive = 3e-5
     nodes: Annotated[Count, Field(ge=2)] = 400
     anchor_weight: Weight = 3.0
     min_max_weight: Weight = 0.005
@@ -57,13 +66,17 @@ class Topic(Finetune):
         state["ages"] = nn.functional.pad(state["ages"], (0, len(nodes) - len(state["ages"])) * 2)
         for feature in features:
             link(state["ages"], nodes, feature)
-        super().learn(session)
+        self.tune(session)
         features = session.embed(session.own)[:, 0]
         new = _anchored(class_means(features, labels), features, session.own)
         state |= {name: torch.cat([state[name], rows]) for name, rows in new.items()}
 
-    def session_objective(self, session: Session, rows: Tensor) -> CosineObjective:
-        return Anchored(session, self, rows)
+    def tune(self, session: Session) -> None:
+        head = session.head
+        assert isinstance(head, LinearRows)
+        objective = TopicObjective(session, self, head.rows)
+        session.train(objective, session.own, self.session_recipe())
+        head.set_rows(objective.rows())
 
 
 def link(ages: Tensor, nodes: Tensor, feature: Tensor) -> Tensor:
@@ -86,17 +99,29 @@ def _anchored(nodes: Tensor, features: Tensor, indices: Tensor) -> State:
     return {"nodes": features[nearest], "exemplars": indices[nearest], "precisions": precisions}
 
 
-class Anchored(LinearObjective):
+class TopicObjective(CosineObjective):
+    """As in the authors' scripts, the old rows and the network's early stages stay as they are."""
+
     method: Topic
 
-    def __init__(self, session: Session, method: Topic, rows: Tensor) -> None:
-        super().__init__(session.backbone, method, rows)
+    def __init__(self, session: Session, method: Topic, old_rows: Tensor) -> None:
+        new_rows = with_random_rows(old_rows, session.classes)[len(old_rows) :]
+        super().__init__(session.backbone, method, new_rows)
         state, device = session.head.state, session.backbone.mean.device
-        self.known = session.head.classes
+        self.known, self.old_rows = len(old_rows), old_rows.to(device)
         self.anchors = session.pixels(state["exemplars"])
         self.nodes, self.precisions = state["nodes"].to(device), state["precisions"].to(device)
         self.neighbours = (state["ages"][len(self.nodes) :] > 0).to(device)
         self.reach = torch.cdist(self.nodes, self.nodes).max()
+
+    def rows(self) -> Tensor:
+        return torch.cat([self.old_rows, self.classifier.weight])
+
+    def logits(self, features: Tensor) -> Tensor:
+        return features @ self.rows().T
+
+    def groups(self) -> Groups:
+        return [(1, [*self.backbone.last_stage_weights(), self.classifier.weight])]
 
     def losses(self, views: Terms, batch: Batch) -> Terms:
         features, labels = self.backbone(views["plain"]), batch.labels - self.known

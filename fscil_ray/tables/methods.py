@@ -15,6 +15,7 @@ def method_facts() -> list[dict[str, Any]]:
         {
             "name": name,
             "citation": method.citation,
+            "status": method.status,
             "stores": method.stores,
             "trains_base": method.recipe is not None,
             "trains_in_sessions": method.has_session_training,
@@ -28,17 +29,19 @@ def method_facts() -> list[dict[str, Any]]:
 
 def method_rows() -> Iterator[list[str]]:
     for facts in method_facts():
-        sessions = ["trains"] * facts["trains_in_sessions"] + ["replays"] * facts["replays_images"]
+        doings = {"trains": facts["trains_in_sessions"], "replays": facts["replays_images"]}
+        sessions = ", ".join(doing for doing, does in doings.items() if does)
         yield [
-            facts["name"] + " †" * bool(sessions),
+            f"{facts['name']} †" if sessions else facts["name"],
             facts["citation"],
+            facts["status"],
             facts["stores"],
-            ", ".join(sessions) or "frozen",
+            sessions or "frozen",
             facts["departures"],
         ]
 
 
 def method_table() -> Iterator[RenderableType]:
-    headers = ["method", "source", "stores", "backbone in sessions", "departures"]
+    headers = ["method", "source", "status", "stores", "backbone in sessions", "departures"]
     yield table("Methods", headers, method_rows())
     yield BREAKS_EMDS7

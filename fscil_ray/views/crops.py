@@ -67,9 +67,11 @@ def _first_hit(candidates: Tensor, hits: Tensor) -> Tensor:
     return candidates.take_along_dim(leading_misses[..., None, None], dim=2).squeeze(2)
 
 
-def random_crop(pictures: Pictures, least_area: float, uniform: Uniform) -> Tensor:
+def random_crop(
+    pictures: Pictures, least_area: float, uniform: Uniform, widest: float = WIDEST
+) -> Tensor:
     """The usual classification view: (images, 3, size, size)."""
-    boxes = random_boxes(pictures, 1, (least_area, 1), uniform)
+    boxes = random_boxes(pictures, 1, (least_area, 1), uniform, widest)
     return random_views(pictures, boxes, pictures.size, uniform)[:, 0]
 
 

@@ -22,7 +22,8 @@ def symmetric_views(images: Tensor, views: Views) -> Tensor:
 
 
 def view_count(views: Views) -> int:
-    return len(TURNS.get(views, [0])) * (1 + (views in MIRRORED))
+    turns = len(TURNS.get(views, [0]))
+    return 2 * turns if views in MIRRORED else turns
 
 
 def freely_rotated(images: Tensor, uniform: Uniform) -> Tensor:

@@ -1,10 +1,17 @@
 """What each method computes from fixed weights and inputs. numbers.yaml has the answers."""
 
 from dataclasses import dataclass, field, replace
+from types import SimpleNamespace
+from unittest.mock import patch
 
 import torch
 from torch.nn.functional import normalize
 
+from fscil_ray.heads.prototypes import class_means
+from fscil_ray.methods.bidist import BidistHead, BidistSessionObjective
+from fscil_ray.methods.exemplars import herd
+from fscil_ray.methods.icarl import IcarlObjective
+from fscil_ray.methods.lucir import LucirObjective
 from fscil_ray.methods.registry import METHODS
 from tests.helpers import batch_of, circumstances
 from tests.official.fixtures import (
@@ -31,9 +38,10 @@ class Case:
     found: dict = field(default_factory=dict)
 
     def step(self, batch, **watched):
-        """Records the loss, and the gradients of the first convolution and of `watched`."""
+        """Records the loss, and the gradients of `watched` and of the first layer that trains."""
         loss = self.objective.losses(self.views, batch)["loss"]
-        watched["stem"] = next(self.objective.backbone.network.parameters())
+        if "last stage" not in watched:
+            watched["stem"] = next(self.objective.backbone.network.parameters())
         gradients = torch.autograd.grad(loss, list(watched.values()))
         self.found |= {f"gradient of {n}": g for n, g in zip(watched, gradients, strict=True)}
         self.found["loss"] = loss
@@ -71,7 +79,7 @@ def head_of(case, method):
 
 def network_scales(network, name):
     weights = list(network.parameters())
-    kernels = [weight for weight in weights if weight.ndim == 4]
+    kernels = [weight for weight in weights if weight.ndim == 4 and weight.shape[-1] > 1]
     return {
         f"{name}'s first kernel": scale_of(kernels[0]),
         f"{name}'s last kernel": scale_of(kernels[-1]),
@@ -141,6 +149,107 @@ def limit(**settings):
     return case if settings else case.score(head_of(case, method))
 
 
+def closer():
+    """Our loss is the official one plus `closeness_weight`, as it counts 1 less the cosine."""
+    objective = objective_of(method := method_of("closer"))
+    case = plain_case(objective, rows=objective.classifier.weight)
+    case.views = {"crops": pictures("crops", 8, 3)}
+    case.step(plain_batch(), rows=objective.classifier.weight)
+    case.found["loss"] -= method.closeness_weight
+    return case
+
+
+def comp(**settings):
+    method = method_of("comp", primitives_weight=0.5, reuse_weight=1, reuse_sharpness=4, **settings)
+    extra = (objective := objective_of(method)).backbone.extra
+    case = plain_case(objective, rows=extra.rows.weight, primitives=extra.primitives)
+    case.step(plain_batch(), rows=extra.rows.weight, primitives=extra.primitives)
+    # Rows and primitives near the base classes' means, as the head would replace poorer ones.
+    means = class_means(*sessions(*extra.primitives.shape[1:])[0])
+    learned = {"rows.weight": 2 * means.mean(1), "primitives": means.square()}
+    return case.score(method.make_head(extra.state_dict() | learned), *means.shape[1:])
+
+
+def adbs():
+    method = method_of("adbs", boundary_weight=1, factor_steps=6, factor_lr=0.1)
+    objective = objective_of(method)
+    watched = {"rows": objective.classifier.weight, "factors": objective.backbone.extra.factors}
+    case = plain_case(objective, **watched)
+    return case.step(plain_batch(), **watched).score(head_of(case, method))
+
+
+def pfr(band_share):
+    """With one class in a set, as the official code gives a larger set the wrong classes' mean."""
+    objective = objective_of(method_of("pfr", sets=3, set_classes=1, band_share=band_share))
+    case = plain_case(objective, rows=objective.classifier.weight)
+    whole = pictures("a", 15)
+    low = whole @ objective.low_pass
+    case.views |= {"whole": whole, "low": low, "high": whole - low}
+    return case.step(replace(plain_batch(), companion=batch_of(whole)))
+
+
+def wang2024():
+    objective = objective_of(method := method_of("wang2024"))
+    case = plain_case(objective, rows=objective.classifier.weight)
+    watched = {"rows": objective.classifier.weight, "gain": objective.backbone.extra.norm.weight}
+    return case.step(plain_batch(), **watched).score(method.make_head({}))
+
+
+def cfscil():
+    """An episode of 2 classes with 2 shots and 2 queries, and two sessions in mode 3."""
+    method = method_of("cfscil", episode_classes=2, episode_images=4)
+    objective = objective_of(method, name="resnet12", width=640)
+    projection = objective.backbone.extra.projection
+    initial = network_scales(objective.backbone.network, "ResNet-12")
+    case = plain_case(objective, projection=projection.weight)
+    case.initial |= initial
+    case.step(plain_batch(), projection=projection.weight)
+    return case.score(head_of(case, method), 1, 640)
+
+
+def lucir():
+    backbone = backbone_for(method := method_of("lucir"))
+    old, new = noise("old rows", 4, WIDTH), torch.empty(2, WIDTH)
+    case = plain_case(LucirObjective(backbone, method, old, new))
+    return case.step(plain_batch(), rows=case.objective.classifier.weight)
+
+
+def icarl():
+    backbone = backbone_for(method := method_of("icarl"))
+    case = plain_case(IcarlObjective(backbone, method, noise("old rows", 4, WIDTH) / 8, CLASSES))
+    case.found["herding"] = herd(noise("herded", 30, WIDTH).abs(), 10)
+    return case.step(plain_batch(), rows=case.objective.classifier.weight)
+
+
+def bidist():
+    """A step of session 2: 3 base classes, 1 of session 1, and 6 images of 2 new ones."""
+    backbone = backbone_for(method := method_of("bidist"))
+    rows = normalize(noise("rows", CLASSES, 2, WIDTH), dim=-1)
+    state = {"prototypes": rows, "base": 3, "exemplars": None}
+    session = SimpleNamespace(
+        number=2, backbone=backbone, head=BidistHead(state), classes=CLASSES, pixels=lambda _: None
+    )
+    objective = BidistSessionObjective(session, method).eval()
+    base_rows = method.objective(backbone, task()).classifier.weight
+    watched = {"gate": objective.gate["gate_in"], "trust": objective.trust[0].weight}
+    case = plain_case(objective, rows=base_rows, **watched)
+    labels = torch.tensor([2, 0, 3, 3, 4, 5, 4, 5, 5, 4])
+    case.views = {"plain": pictures("replayed and new", 10), "labels": labels}
+    watched["last stage"] = backbone.last_stage_weights()[0]
+    return case.step(plain_batch(labels[4:]), rows=objective.classifier.weight, **watched)
+
+
+def ranpac():
+    """At a ridge of 100. The official code chooses one in each session, and we in the first."""
+    with patch("fscil_ray.methods.ranpac._best_ridge", return_value=torch.tensor(100.0)):
+        return Case().score(method_of("ranpac", projections=40).make_head({}))
+
+
+def fecam():
+    """The official code shrinks twice by 1, which is once by 3."""
+    return Case().score(method_of("fecam", shrinkage=3).make_head({}))
+
+
 CASES = {
     "cosine": cosine,
     "teen": teen,
@@ -149,4 +258,17 @@ CASES = {
     "cec": cec,
     "limit": limit,
     "limit with products": lambda: limit(product_scale=2),
+    "closer": closer,
+    "comp": comp,
+    "comp with distances": lambda: comp(row_logits="distance", scale=1, map_power=0.8),
+    "adbs": adbs,
+    "pfr": lambda: pfr(band_share=0.3),
+    "pfr with bands alone": lambda: pfr(band_share=1),
+    "wang2024": wang2024,
+    "cfscil": cfscil,
+    "lucir": lucir,
+    "icarl": icarl,
+    "bidist": bidist,
+    "ranpac": ranpac,
+    "fecam": fecam,
 }

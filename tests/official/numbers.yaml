@@ -62,3 +62,100 @@ limit with products:
     gradient of rows: [-0.00719499, 0.0783447, -0.0598826, -0.0304449]
     gradient of stem: [0.00306767, -0.115508, 0.0314819, 0.062602]
     loss: [5.47633]
+closer:
+  source: JungHunOh/CLOSER_ECCV2024@d6ef526
+  initial: {rows: 0.0694}
+  found:
+    gradient of rows: [0.32647, -0.316043, 0.94825, 0.820653]
+    gradient of stem: [-0.236162, -0.0894076, 0.258505, -0.147833]
+    loss: [6.91902]
+comp:
+  source: Zoilsen/Comp-FSCIL@95a4417
+  initial: {rows: 0.0716, primitives: 0.018}
+  found:
+    gradient of primitives: [0.0340359, 0.0987217, -0.00420377, -0.0297532]
+    gradient of rows: [0.243659, 0.0172679, 0.0128163, -0.455046]
+    gradient of stem: [0.419522, -2.51961, 0.993288, -0.815504]
+    loss: [6.61253]
+    scores: [0.295649, -0.160928, 0.155869, 0.212399]
+comp with distances:
+  source: Zoilsen/Comp-FSCIL@95a4417
+  initial: {rows: 0.0716, primitives: 0.018}
+  found:
+    gradient of primitives: [0.0408816, 0.0949559, 0.00100862, -0.02287]
+    gradient of rows: [0.0758196, -0.116235, -0.000531753, -0.194772]
+    gradient of stem: [0.250273, -0.814591, 0.117049, -0.118624]
+    loss: [5.04248]
+    scores: [2.5157, 0.390007, 1.03353, 2.49263]
+adbs:
+  source: Yongzhang-Tan/ADBS@a09f41e
+  initial: {rows: 0.0722, factors: 1.0}
+  found:
+    gradient of factors: [-3.13284, 0.560559, 0.740249, -0.804919]
+    gradient of rows: [0.0890877, -0.222221, 0.325093, 0.391502]
+    gradient of stem: [0.25394, -0.392279, 0.042453, -0.401619]
+    loss: [4.60446]
+    scores: [0.658132, 0.281988, 0.43871, 0.666021]
+pfr:
+  source: zichengpan/PFR@637455b
+  initial: {rows: 0.0721}
+  found:
+    gradient of stem: [0.125763, -0.302956, 0.015869, -0.25134]
+    loss: [3.94948]
+pfr with bands alone:
+  source: zichengpan/PFR@637455b
+  initial: {rows: 0.0721}
+  found:
+    gradient of stem: [-0.000519019, -0.000128771, -0.000365163, 0.000104165]
+    loss: [2.1967]
+wang2024:
+  source: xwangrs/Approximation_FSCIL-ECCV2024@668fcab
+  initial: {rows: 0.0722}
+  found:
+    gradient of gain: [0.00493279, -0.0265338, 0.000572715, -0.0804796]
+    gradient of rows: [0.254481, -0.0470199, 0.204058, -0.424936]
+    gradient of stem: [1.22772, -1.2111, 1.98901, -0.962825]
+    loss: [3.6285]
+    scores: [0.361274, 0.168274, 0.15498, 0.482657]
+cfscil:
+  source: IBM/constrained-FSCIL@cff95a7
+  initial: {projection: 0.0417, ResNet-12's first kernel: 0.0577, ResNet-12's last kernel: 0.0186, ResNet-12's gains and biases: 0.707}
+  found:
+    gradient of projection: [-5.2685e-05, -1.08265e-05, -0.000221224, 0.00028069]
+    gradient of stem: [-0.00251293, -0.00108154, 0.000280999, 0.00061555]
+    loss: [0.694589]
+    scores: [0.343839, -0.0344175, 0.134583, 0.084725]
+lucir:
+  source: hshustc/CVPR19_Incremental_Learning@e5a90ae
+  initial: {}
+  found:
+    gradient of rows: [-0.152238, 0.0697186, 0.0388834, -0.130909]
+    gradient of stem: [0.235518, -0.184214, -0.643942, 0.394791]
+    loss: [4.43963]
+icarl:
+  source: G-U-N/PyCIL@87cc411
+  initial: {}
+  found:
+    gradient of rows: [-0.115597, -0.508284, 0.20633, 0.15347]
+    gradient of stem: [-0.110107, 0.434387, 0.18839, 0.200583]
+    herding: [-30.0107, -3.00262, 10.2608, 17.63]
+    loss: [3.77841]
+bidist:
+  source: LinglanZhao/BiDistFSCIL@fe6e5ae
+  initial: {rows: 0.181, gate: 0.164, trust: 0.348}
+  found:
+    gradient of gate: [0.649797, 0.11326, -0.185483, -0.750517]
+    gradient of last stage: [0.587205, 0.425795, 1.1736, 2.2779]
+    gradient of rows: [40.5155, 17.8859, 3.34385, -11.9682]
+    gradient of trust: [-0.07484, 0.0613241, -0.0777257, 0.066202]
+    loss: [147.796]
+ranpac:
+  source: RanPAC/RanPAC@012927f
+  initial: {}
+  found:
+    scores: [0.29105, -0.38946, 0.396663, 0.163683]
+fecam:
+  source: dipamgoswami/FeCAM@d2479b7
+  initial: {}
+  found:
+    scores: [0.0339491, -0.189119, -0.0762568, -0.206602]

@@ -3,11 +3,12 @@
 import numpy as np
 import pytest
 import torch
+from scipy import stats
 from scipy.fft import dct, idct
 from scipy.spatial.distance import mahalanobis
 from scipy.special import log_softmax, softmax
 from sklearn.linear_model import Ridge
-from torch.nn.functional import cosine_similarity, cross_entropy, layer_norm, normalize
+from torch.nn.functional import cross_entropy, layer_norm, normalize
 
 from fscil_ray.experiment.base_model import initial_backbone
 from fscil_ray.heads.adapter import AdapterHead, adapt, new_adapter
@@ -90,6 +91,20 @@ def test_fact_makes_a_virtual_class_the_runner_up(images):
         return (scores.scatter(1, batch.labels[:, None], -1)).softmax(1)[:, 4:].amax(1).mean()
 
     assert virtual_runners_up(1) > 1.2 * virtual_runners_up(0)
+
+
+def test_facts_virtual_losses_wait_for_their_share_of_the_epochs(images):
+    objective, batch = last_stage(images, "fact", virtual_from=1)
+    waiting = objective(batch)
+    objective.end_epoch()
+    begun = objective(batch)
+    assert waiting["loss"] == waiting["classification"] and begun["loss"] > begun["classification"]
+
+
+@pytest.mark.parametrize("beta", [0.5, 2])
+def test_facts_shares_follow_their_beta_distribution(images, beta):
+    objective, _ = last_stage(images, "fact", mixing_beta=beta)
+    assert stats.kstest(objective.shares.numpy(), stats.beta(beta, beta).cdf).statistic < 0.03
 
 
 def test_facts_virtual_classes_vote_after_the_base_session(embeddings):
@@ -229,10 +244,9 @@ def test_comps_cka_ignores_scale_and_order_and_reuse_borrows_from_other_classes(
     expected = np.linalg.norm(x.T @ z) ** 2 / np.linalg.norm(x.T @ x) / np.linalg.norm(z.T @ z)
     assert comp.cka(maps, others)[0, 0] == pytest.approx(expected, rel=1e-4)
     assert comp.cka(maps, 7 * maps.flip(1)).diag() == pytest.approx([1, 1], rel=1e-4)
-    nearest = cosine_similarity(others[0, 0], others[1:].flatten(0, 1)).argmax()
-    torch.testing.assert_close(
-        comp.from_other_classes(others)[0, 0], others[1:].flatten(0, 1)[nearest]
-    )
+    centred = others - others.mean(-1, keepdim=True)
+    borrowed = min(centred[1:].flatten(0, 1), key=centred[0, 0].dist)
+    torch.testing.assert_close(comp.from_other_classes(others, 4096)[0, 0], borrowed)
 
 
 @pytest.mark.parametrize("is_trained", [True, False])
@@ -258,6 +272,13 @@ def test_pfr_splits_along_the_width_and_gathers_each_set_around_its_own_mean(ima
     assert sorted(batch.companion.labels.view(2, 10).unique(dim=1).tolist()) == [[0, 1], [2, 3]]
     features = torch.tensor([[0.0], [0], [2], [2]])
     assert pfr.gathering(features, 2) == pytest.approx(np.log(1 + np.exp(-4)), rel=1e-4)
+
+
+def test_pfr_records_its_episode_in_batch_norm_and_its_bands_if_asked(images):
+    for record_bands, passes in ((False, 2), (True, 4)):
+        objective, batch = last_stage(images, "pfr", record_bands=record_bands)
+        objective.train()(batch)
+        assert objective.backbone.network.bn1.num_batches_tracked == passes
 
 
 def test_ranpacs_sessions_equal_one_weighted_ridge_regression(embeddings):

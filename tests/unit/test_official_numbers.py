@@ -5,6 +5,7 @@ from pathlib import Path
 import pytest
 import yaml
 
+from fscil_ray.methods.registry import BUILT_IN, METHODS
 from tests.official import cases
 from tests.official.fixtures import summary
 
@@ -21,3 +22,8 @@ def test_losses_gradients_scores_and_initial_scales_are_the_official_codes(name)
         tolerance = share * max(map(abs, expected))
         assert summary(case.found[key]) == pytest.approx(expected, abs=tolerance), key
     assert case.initial == pytest.approx(official["initial"], rel=0.3)
+
+
+def test_just_the_methods_with_such_numbers_say_that_they_match_code():
+    checked = {case.split()[0] for case in cases.CASES}
+    assert {name for name in BUILT_IN if "code" in METHODS[name].status} == checked

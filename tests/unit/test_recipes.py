@@ -8,14 +8,15 @@ import torch
 from PIL import Image
 
 from fscil_ray.cache.folder import Cache
-from fscil_ray.config.sources import build_config
+from fscil_ray.config.sources import build_config, flatten
 from fscil_ray.data.catalog import read_catalog
 from fscil_ray.data.images import read_square
 from fscil_ray.experiment.base_model import initial_backbone
 from fscil_ray.experiment.planner import Planner
 from fscil_ray.experiment.training_images import training_images
 from fscil_ray.extending import Cosine, Recipe, register
-from fscil_ray.methods.registry import METHODS
+from fscil_ray.methods.official import SHARED, official_settings, recipes_in
+from fscil_ray.methods.registry import BUILT_IN, METHODS, checked_config
 from fscil_ray.training.loop import batches
 from fscil_ray.training.worker import Worker
 from tests.cards import trained
@@ -136,3 +137,20 @@ def test_second_stages_on_cifar_100_follow_their_readmes(noise):
     backbone = initial_backbone(cec, CPU)
     _, (factor, adapter) = cec.stages[1].objective(backbone, task_of(6, 24, 24)).groups()
     assert factor == pytest.approx(0.1) and set(adapter) == set(backbone.extra.parameters())
+
+
+@pytest.mark.parametrize("name", BUILT_IN)
+def test_every_recipe_sets_valid_values_of_its_own_methods_keys(name):
+    own_keys = {f"method.{key}" for key in METHODS[name].model_fields}
+    for protocol, recipe in recipes_in(name).items():
+        settings = flatten(recipe.settings)
+        assert protocol in recipes_in(SHARED) and bool(settings) == bool(recipe.source)
+        assert {key for key in settings if key.startswith("method.")} <= own_keys
+        checked_config(settings | {"method.name": name})
+
+
+def test_a_recipe_for_a_transformer_is_not_given_to_a_resnet(noise):
+    method = METHODS["wang2024"]()
+    assert official_settings(method, "cifar100", None)["pretrained"] is True
+    job = job_under("cifar100", noise, "wang2024", {"backbone": "resnet20"})
+    assert (job.pack.size, job.recipe.epochs) == (32, method.recipe.epochs)

@@ -13,7 +13,8 @@ from fscil_ray.experiment.learning import open_session
 from fscil_ray.methods import bidist, fsll, icarl, lucir, metafscil, topic
 from fscil_ray.methods.exemplars import herd
 from fscil_ray.training.worker import Worker
-from tests.helpers import BRIEF, CPU, batch_of, plan, random_images
+from tests.helpers import BRIEF, CPU, batch_of, circumstances, plan, random_images
+from tests.official.fixtures import backbone_for
 
 
 def first_session(images, name, /, **settings):
@@ -79,11 +80,22 @@ def test_herding_starts_at_the_mean_and_a_smaller_budget_is_a_prefix():
     assert herd(features, 9).tolist() == [2, 3, 1, 4, 0] and herd(features, 2).tolist() == [2, 3]
 
 
+@pytest.mark.parametrize(("images", "shots", "kept"), [(500, 5, 20), (25, 3, 5), (8, 3, 3)])
+def test_rehearsal_keeps_a_small_part_of_a_base_class(images, shots, kept):
+    method = icarl.Icarl().adapted(circumstances(base_samples=images, shots=shots))
+    assert method.exemplars == kept
+
+
+def test_the_last_stage_of_a_resnet_20_is_its_last_three_blocks():
+    backbone = backbone_for(bidist.Bidist())
+    assert set(backbone.last_stage_weights()) == set(backbone.network.blocks[6:].parameters())
+
+
 def test_icarl_distils_nothing_at_first_and_ends_with_fresh_exemplar_means(images):
     method, session = first_session(images, "icarl", exemplars=2, session_lr=0.01)
     old = session.head.state["rows.weight"]
     objective, batch = (
-        icarl.Distilling(session.backbone, method, old, 6).eval(),
+        icarl.IcarlObjective(session.backbone, method, old, 6).eval(),
         batch_of(random_images(4, 32)),
     )
     with pytest.MonkeyPatch.context() as patch:
@@ -105,7 +117,7 @@ def test_lucir_holds_features_and_old_rows_and_ranks_by_margin(images):
     old = session.head.rows.clone()
     objective, indices, recipe = planned_training(method, session)
     assert terms_of(objective, session, indices)["drift"] == pytest.approx(0, abs=1e-6)
-    assert objective.hold_weight == pytest.approx(5 * 2**0.5) and len(indices) == 30
+    assert objective.hold_weight == pytest.approx(5 * 2**0.5) and len(indices) == 18
     session.train(objective, indices, recipe)
     assert objective.rows()[:4].equal(old) and not objective.rows()[4:].equal(session.head.rows[4:])
 
@@ -137,7 +149,16 @@ def test_topics_anchors_hold_the_old_features_in_place(images):
         assert len(session.head.state["nodes"]) == len(session.head.state["ages"]) == 24 + 2
         return (session.embed(state["exemplars"])[:, 0] - state["nodes"]).norm()
 
-    assert drift(30) < 0.7 * drift(0)
+    assert drift(300) < 0.7 * drift(0)
+
+
+def test_topic_moves_only_the_last_stage_and_the_new_rows(images):
+    method, session = first_session(images, "topic")
+    before, old_rows = weights(session), session.head.rows.clone()
+    method.learn(session)
+    moved = {name for name, weight in weights(session).items() if not weight.equal(before[name])}
+    assert {name.partition(".")[0] for name in moved} == {"layer4"}
+    assert session.head.rows[:4].equal(old_rows) and session.head.classes == 6
 
 
 def test_fsll_moves_only_each_layers_smallest_tenth(images):
@@ -153,7 +174,7 @@ def test_fsll_moves_only_each_layers_smallest_tenth(images):
             )
     assert sum(mask.any() for mask in moved.values()) > 5
 
-    head, vectors, labels = fsll.NearestMean(), torch.randn(30, 1, 4), torch.arange(30) // 10
+    head, vectors, labels = fsll.FsllHead(), torch.randn(30, 1, 4), torch.arange(30) // 10
     head.add_classes(vectors, labels)
     expected = (
         NearestCentroid().fit(vectors[:, 0].numpy(), labels.numpy()).predict(vectors[:, 0].numpy())
@@ -185,7 +206,9 @@ def test_metafscils_gates_are_meta_learned_on_all_classes_so_far_and_follow_the_
     monkeypatch.setattr(
         metafscil, "cross_entropy", lambda *a: scored.append(a[1].unique().tolist()) or real(*a)
     )
-    metafscil.MetaLearning(session.backbone, method).eval()(batch_of(random_images(4 * 8, 32)))
+    metafscil.MetafscilObjective(session.backbone, method).eval()(
+        batch_of(random_images(4 * 8, 32))
+    )
     assert scored[-2:] == [[0, 1, 2], [0, 1, 2, 3]]
 
 
