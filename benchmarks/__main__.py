@@ -1,6 +1,6 @@
 import typer
 
-from benchmarks import classifier, loop, methods, reports, scale, sweeps, training
+from benchmarks import classifier, loop, methods, reports, reviewing, scale, sweeps, training
 
 WITHOUT_REAL_DATA = (
     training.recipe,
@@ -17,7 +17,8 @@ WITHOUT_REAL_DATA = (
 )
 
 app = typer.Typer(add_completion=False, rich_markup_mode=None, pretty_exceptions_enable=False)
-for benchmark in (*WITHOUT_REAL_DATA, loop.graphs, loop.accuracy, classifier.unknown):
+ON_REVIEWING = (reviewing.unknown, reviewing.probability, reviewing.mislabelled, reviewing.review)
+for benchmark in (*WITHOUT_REAL_DATA, loop.graphs, loop.accuracy, classifier.page, *ON_REVIEWING):
     app.command()(benchmark)
 
 

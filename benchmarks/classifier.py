@@ -1,6 +1,5 @@
-"""The saved classifier: what it costs beyond its backbone, and how well it says "none"."""
+"""The saved classifier: what it costs beyond its backbone, and how quick its review page is."""
 
-import statistics
 import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -11,15 +10,10 @@ import torch
 from typer import Option
 
 import fscil_ray
-from benchmarks.baseline import plan
-from benchmarks.measure import DEVICE, hardware, measure, scratch
+from benchmarks.measure import hardware, measure, scratch
 from benchmarks.photos import CUB_SIZE, photos
-from fscil_ray.classifier.building import cross_validated
-from fscil_ray.classifier.calibration import FITTED
-from fscil_ray.config.sources import parse_assignments
 from fscil_ray.console.printing import show
-from fscil_ray.experiment.embeddings import embed, load_embeddings
-from fscil_ray.tables.table import spread, table
+from fscil_ray.tables.table import table
 from fscil_ray.views.symmetries import view_count
 
 PHONE_SIZE, REPEATS = (4032, 3024), 3
@@ -62,36 +56,30 @@ def _seconds(action: Callable, *arguments: object) -> float:
     return time.perf_counter() - started
 
 
-def unknown(data: Path, assignments: Annotated[list[str] | None, Option("--set")] = None) -> None:
-    """Fits the base classes, adds half of the others, and never sees the rest."""
-    from sklearn.metrics import roc_auc_score
+def page(photos_count: Annotated[int, Option("--photos")] = 5000) -> None:
+    """Times the review page in Chromium, with all its photos in one species' view."""
+    from tests.browser import chromium
 
-    [job] = plan(data, parse_assignments(assignments or []))
-    embed(job, digests := job.digests("test"), DEVICE)
-    embeddings, protocol = load_embeddings(job, digests), job.split.protocol
-    fitted, tests = embeddings.of(job.base_images.digests), job.split.queries("test")
-    calibration, base = cross_validated(job, fitted), job.method.make_head({})
-    base.add_classes(fitted, torch.tensor(job.base_images.labels))
-    queries, labels = embeddings.of(tests.digests), np.array(tests.labels)
-    is_base, best = labels < protocol.base_classes, base(queries).max(1)
-    right = statistics.fmean(best.indices.numpy()[is_base] == labels[is_base])
-    alone = statistics.fmean(best.values.numpy()[is_base] >= calibration.threshold([FITTED]))
+    tiny = {"backbone": "test_resnet", "pretrained": False, "image_size": 32}
+    with scratch() as folder, chromium(folder) as browser:
+        model = fscil_ray.fit(photos(folder, 2, 15), folder / "model", settings=tiny, quiet=True)
+        model.remove("1")
+        batch, file = photos(folder, 1, photos_count, (160, 160)), folder / "review.html"
+        fscil_ray.predict(model, batch, html=file, closed=True)
 
-    results, threshold = [], calibration.threshold([FITTED, protocol.shots])
-    for draw in range(job.draws):
-        head, is_added = base.copy(), np.zeros(len(labels), bool)
-        shots = [
-            pair for s in job.supports(draw)[1:] for pair in zip(s.digests, s.labels, strict=True)
-        ]
-        new = np.random.default_rng(draw).permutation(np.unique(labels[~is_base]))
-        for label in new[: len(new) // 2]:
-            own = embeddings.of([digest for digest, of in shots if of == label])
-            head.add_classes(own, torch.full((len(own),), head.classes))
-            is_added |= labels == label
-        scores, is_known = head(queries).amax(1).numpy(), is_base | is_added
-        kept = [np.mean(scores[part] >= threshold) for part in (is_base, is_added, ~is_known)]
-        results.append(100 * np.array([*kept[:2], 1 - kept[2], roc_auc_score(is_known, scores)]))
-    headers = ["estimate", "accuracy", "kept", "then: fitted kept", "added kept", "unseen refused"]
-    before = (f"{v:.1f}" for v in (calibration.class_mean_accuracy, 100 * right, 100 * alone))
-    row = [*before, *map(spread, np.transpose(results))]
-    show([table(f"{data.name} on {job.backbone.name}, in percent", [*headers, "AUROC"], [row])])
+        def until_drawn(action: Callable, *arguments: object) -> float:
+            drawn = "new Promise(done => requestAnimationFrame(() => setTimeout(done)))"
+            return _seconds(action, *arguments) + _seconds(browser.value, drawn)
+
+        seconds = {
+            "open the page": until_drawn(browser.open, file),
+            "show all the photos": until_drawn(browser.value, "showView(views.length - 1)"),
+            "move the cursor": until_drawn(browser.press, "ArrowDown"),
+            "confirm one": until_drawn(browser.press, "Enter"),
+            "select all": until_drawn(browser.press, "a"),
+            "confirm all": until_drawn(browser.press, "Enter"),
+            "reload": until_drawn(browser.reload),
+        }
+        title = f"{photos_count:,} photos in {file.stat().st_size / 1e6:.0f} MB: {hardware()}"
+        rows = ([step, f"{taken:.2f}"] for step, taken in seconds.items())
+        show([table(title, ["step", "seconds"], rows)])

@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from fscil_ray.workflows.check import check
     from fscil_ray.workflows.fetch import fetch
     from fscil_ray.workflows.fit import fit
+    from fscil_ray.workflows.predict import predict
     from fscil_ray.workflows.report import report
     from fscil_ray.workflows.run import run
     from fscil_ray.workflows.sweep import plan_sweep, sweep
@@ -30,6 +31,7 @@ __all__ = [
     "open_run",
     "open_sweep",
     "plan_sweep",
+    "predict",
     "report",
     "run",
     "sweep",
@@ -41,6 +43,7 @@ _HOMES = {
     "check": "workflows.check",
     "fetch": "workflows.fetch",
     "fit": "workflows.fit",
+    "predict": "workflows.predict",
     "report": "workflows.report",
     "run": "workflows.run",
     "sweep": "workflows.sweep",

@@ -1,20 +1,25 @@
 """Turns a trained job into a model's folder, for `fit` and for `run`."""
 
 from collections import defaultdict
-from collections.abc import Callable
-from dataclasses import replace
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
 
 import torch
 
 from fscil_ray.backbones.backbone import Backbone
-from fscil_ray.classifier.calibration import Calibration, Evidence, Pool
+from fscil_ray.classifier.assessment import Evaluation, Labelled, assess
+from fscil_ray.classifier.calibration import FITTED, Calibration, Evidence, Pool
 from fscil_ray.classifier.folder import Facts, Images, Knowledge, KnownClass, Network, write_model
 from fscil_ray.classifier.folds import Fold, folds, unit_numbers
+from fscil_ray.classifier.prediction import Prediction
+from fscil_ray.classifier.probability import nearest_probability
+from fscil_ray.classifier.thumbnails import EXAMPLES_PER_CLASS, Thumbnails, as_jpeg
 from fscil_ray.config.schema import Reading
 from fscil_ray.data.catalog import Sample
 from fscil_ray.data.division import Division, lot
 from fscil_ray.data.images import READER_VERSION
 from fscil_ray.data.protocol import Protocol
+from fscil_ray.data.split import LabelledImages
 from fscil_ray.experiment.base_model import load_base_model, train_base_model, trained_extra
 from fscil_ray.experiment.embeddings import compute_embeddings, embed, load_embeddings
 from fscil_ray.experiment.job import Job
@@ -31,26 +36,66 @@ SPARE_CLASSES, SPARE_IMAGES = 20, 8
 Plan = Callable[[Protocol, Division], Job]
 
 
-def fit_model(
-    job: Job, plan: Plan, device: torch.device, board: ProgressBoard
-) -> tuple[State, Calibration]:
-    """The head of a job whose base session has all the classes."""
+@dataclass(frozen=True)
+class Fitted:
+    """A finished head, with what held-out images have shown of it."""
+
+    state: State
+    calibration: Calibration
+    held_out: Evaluation | None = None
+    typicality: dict[str, float] = field(default_factory=dict)  # by digest; the best are examples
+
+
+def fit_model(job: Job, plan: Plan, device: torch.device, board: ProgressBoard) -> Fitted:
+    """Fits and tests the head of a job whose base session has all the classes."""
     images = job.base_images
     embeddings = _embedded(job, images.digests, device, board)
     head = job.method.make_head(trained_extra(job))
     head.add_classes(embeddings, torch.tensor(images.labels))
     if job.recipe is None:
-        return head.state, cross_validated(job, embeddings)
-    # A network is too sure of the images that it was trained on, so a second one stands in.
-    fold, evidence = folds(images)[0], Evidence()
-    trial = plan(*_without_held_out(job, fold))
-    embeddings = _embedded(trial, images.digests, device, board.within("For the estimate"))
-    fold.gather_evidence(job.method.make_head(trained_extra(trial)), embeddings, evidence)
-    return head.state, evidence.calibration()
+        evidence = cross_validated(job, embeddings)
+    else:
+        # A network is too sure of the images that it was trained on, so a second one stands in.
+        fold, evidence = folds(images)[0], Evidence()
+        trial = plan(*_without_held_out(job, fold))
+        embeddings = _embedded(trial, images.digests, device, board.within("For the estimate"))
+        fold.gather_evidence(job.method.make_head(trained_extra(trial)), embeddings, evidence)
+    calibration = evidence.calibration()
+    if FITTED not in calibration.scales:
+        return Fitted(head.state, calibration)
+    held = held_out_images(images, job.split.protocol.classes, evidence, calibration)
+    typicality = {
+        prediction.digest or "": own_score or 0
+        for label, prediction, own_score in held
+        if prediction.label == label
+    }
+    return Fitted(head.state, calibration, assess(held, calibration.scales[FITTED]), typicality)
+
+
+def held_out_images(
+    images: LabelledImages, names: Sequence[str], evidence: Evidence, calibration: Calibration
+) -> list[Labelled]:
+    """Gives each held-out image with what the model without it predicted."""
+    trials, samples = evidence.trials[FITTED], images.samples
+    probabilities = nearest_probability(torch.cat(trials.best_scores), calibration.scales[FITTED])
+    own_scores, held = torch.cat(trials.own_scores).tolist(), []
+    for place, row in enumerate(evidence.rows):
+        nearest = names[evidence.predicted[place]]
+        score = evidence.scores[FITTED][place]
+        prediction = Prediction(
+            path=samples[row].path,
+            label=nearest if score >= calibration.thresholds[FITTED] else None,
+            score=score,
+            nearest=[(nearest, score)],
+            probability=probabilities[place].item(),
+            digest=samples[row].digest,
+        )
+        held.append(Labelled(samples[row].label, prediction, own_scores[place]))
+    return held
 
 
 def save_runs_model(folder: Location, job: Job, outcome: Outcome) -> None:
-    """Draw 0's model. Its thresholds come from training images alone."""
+    """Saves the model of a run's first draw, calibrated on training images alone."""
     state = {name: torch.tensor(array) for name, array in outcome.first_head.items()}
     with torch.random.fork_rng(devices=[]):
         backbone = load_base_model(job, CPU)
@@ -58,23 +103,23 @@ def save_runs_model(folder: Location, job: Job, outcome: Outcome) -> None:
         backbone.load_weights(recall(job, "test", 0)[1])
     if job.recipe is None:
         digests = job.base_images.digests
-        calibration = cross_validated(job, load_embeddings(job, digests).of(digests))
+        calibration = cross_validated(job, load_embeddings(job, digests).of(digests)).calibration()
     else:
         calibration = _on_new_classes(job, backbone, replace(job.method.make_head({}), state=state))
     # The run's own tables are the measure of its accuracy.
-    thresholds = Calibration(thresholds=calibration.thresholds, alike=calibration.alike)
-    save_model(folder, job, backbone, state, thresholds)
+    no_accuracy = {"images": 0, "accuracy": None, "class_mean_accuracy": None}
+    save_model(folder, job, backbone, Fitted(state, calibration.model_copy(update=no_accuracy)))
 
 
 def save_model(
     folder: Location,
     job: Job,
     backbone: Backbone,
-    state: State,
-    calibration: Calibration,
+    fitted: Fitted,
     fitted_from: str | None = None,
     asked_precision: str | None = None,
 ) -> None:
+    """Writes a job's network and head as a model's folder."""
     protocol, spec, method = job.split.protocol, job.backbone, job.method
     classes = [
         KnownClass(name=name, added=number >= protocol.base_classes)
@@ -98,11 +143,23 @@ def save_model(
         method={"name": method.name, "version": method.version} | method.model_dump(),
         backbone=Network(name=spec.name, options=spec.options, width=spec.width),
         images=preparation,
-        calibration=calibration,
+        calibration=fitted.calibration,
+        held_out=fitted.held_out,
         fitted_from=fitted_from,
         precisions=sorted({asked_precision or job.precision, job.number_format}),
     )
-    write_model(folder, facts, backbone, Knowledge(classes, state))
+    examples = _examples(job, classes, fitted.typicality)
+    write_model(folder, facts, backbone, Knowledge(classes, fitted.state), examples)
+
+
+def _examples(job: Job, classes: list[KnownClass], typicality: dict[str, float]) -> Thumbnails:
+    """Makes thumbnails of each class's most typical images, so that none is a mislabelled one."""
+    read, examples = job.pack.open(job.cache), Thumbnails()
+    for known in classes:
+        ranked = sorted(known.images, key=lambda digest: -typicality.get(digest, -torch.inf))
+        digests = ranked[:EXAMPLES_PER_CLASS]
+        examples |= dict(zip(digests, map(as_jpeg, read(digests)), strict=True))
+    return examples
 
 
 def _embedded(
@@ -113,11 +170,12 @@ def _embedded(
     return load_embeddings(job, digests).of(digests)
 
 
-def cross_validated(job: Job, embeddings: torch.Tensor) -> Calibration:
+def cross_validated(job: Job, embeddings: torch.Tensor) -> Evidence:
+    """Tests the head on each fold of the base images, for a network that was not trained."""
     evidence = Evidence()
     for fold in folds(job.base_images):
         fold.gather_evidence(job.method.make_head({}), embeddings, evidence)
-    return evidence.calibration()
+    return evidence
 
 
 def _without_held_out(job: Job, fold: Fold) -> tuple[Protocol, Division]:
@@ -129,7 +187,7 @@ def _without_held_out(job: Job, fold: Fold) -> tuple[Protocol, Division]:
 
 
 def _on_new_classes(job: Job, backbone: Backbone, head: PrototypeHead) -> Calibration:
-    """With images of the new classes on which the backbone was never trained."""
+    """Calibrates with images of the new classes, on which the backbone was never trained."""
     split, pools = job.split, defaultdict(set)
     if job.method.learns_in_sessions:
         used = {sample.picture for images in job.supports(0) for sample in images.samples}

@@ -1,43 +1,70 @@
-"""A model's accuracy and its thresholds, from training images that are held out in turn."""
+"""A model's accuracy, thresholds and probabilities, from training images held out in turn."""
 
+import math
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
+from statistics import fmean
+from typing import TypeVar
 
 import numpy as np
 import torch
 from pydantic import BaseModel
 from torch import Tensor
 
+from fscil_ray.classifier.probability import Trials
+from fscil_ray.errors import UserError
 from fscil_ray.evaluation.metrics import session_metrics
-from fscil_ray.heads.prototypes import PrototypeHead, best_classes
+from fscil_ray.heads.prototypes import PrototypeHead, score_chunks
 
-KEPT_SHARE = 0.95
-ALIKE_SHARE = 0.75
+USUAL_KEEP, KEEPS = 95, range(50, 100)  # percentages of known classes' images that get a label
+ALIKE_KEEP = 75
 LEAST_IMAGES = 20  # with fewer, no score has a twentieth of the others below it
 SHOTS, DRAWS, MOST_OF_A_CLASS = (1, 2, 3, 5, 10, 20), 5, 60
+MOST_TRIALS = 1000  # of one draw: ample for a scale
 FITTED = 0  # in place of a count of shots: the classes that the base session saw
+
+Value = TypeVar("Value")
 
 
 class Calibration(BaseModel):
+    """Each mapping is by the kind of a class: the shots that it was added from, or FITTED."""
+
     images: int = 0  # behind the accuracies
     accuracy: float | None = None
     class_mean_accuracy: float | None = None
-    thresholds: dict[int, float] = {}  # by the shots of a new class, or FITTED
+    thresholds: dict[int, float] = {}  # for USUAL_KEEP
+    thresholds_by_keep: dict[int, list[float]] = {}  # for each of KEEPS
+    scales: dict[int, float] = {}  # of the softmax
     alike: float | None = None  # a score that a known class's images usually pass
 
-    def threshold(self, shots: Iterable[int]) -> float | None:
-        """The highest that keeps 95% of the images of each kind of class that the model has."""
-        if not self.thresholds:
-            return None
+    def check_keep(self, keep: int) -> None:
+        if keep not in KEEPS:
+            raise UserError(f"keep={keep}: give a whole percentage from {KEEPS[0]} to {KEEPS[-1]}.")
+        if keep != USUAL_KEEP and not self.thresholds_by_keep:
+            raise UserError(
+                f"This model has no threshold that keeps {keep}%: it comes from an earlier "
+                "release, or had too few images. Fit it again into a new folder."
+            )
 
-        def nearest(count: int) -> float:
-            if count == FITTED and FITTED in self.thresholds:
-                return self.thresholds[FITTED]
-            fewer = [n for n in self.thresholds if count == FITTED or n <= count]
-            return self.thresholds[max(fewer, default=min(self.thresholds))]
+    def threshold(self, shots: Iterable[int], keep: int = USUAL_KEEP) -> float | None:
+        """Gives the highest score that `keep` percent of each kind of class's images pass."""
+        by_kind = self.thresholds
+        if keep != USUAL_KEEP:
+            by_kind = {n: own[KEEPS.index(keep)] for n, own in self.thresholds_by_keep.items()}
+        return min(_for_kind(by_kind, count) for count in set(shots)) if by_kind else None
 
-        return min(map(nearest, set(shots)))
+    def scale(self, shots: Iterable[int]) -> float | None:
+        """Gives the mean of the classes' scales, so classes from few images make it less sure."""
+        return fmean(_for_kind(self.scales, count) for count in shots) if self.scales else None
+
+
+def _for_kind(by_kind: Mapping[int, Value], shots: int) -> Value:
+    """Looks up this kind of class or, failing that, the next that is known less well."""
+    if shots in by_kind:
+        return by_kind[shots]
+    fewer = [kind for kind in by_kind if shots == FITTED or FITTED < kind < shots]
+    return by_kind[max(fewer, default=min(by_kind))]
 
 
 @dataclass(frozen=True)
@@ -51,29 +78,30 @@ class Pool:
         return Pool(self.embeddings[rows], self.units[rows])
 
     def divided(self, shots: int, generator: torch.Generator) -> tuple[Tensor, Tensor]:
-        """Some images to learn from, and those that share no unit with them."""
+        """Draws some images to learn from, and returns them with those that share no unit."""
         mixed = self.part(torch.randperm(len(self.units), generator=generator))
-        return mixed.embeddings[:shots], mixed.embeddings[
-            ~torch.isin(mixed.units, mixed.units[:shots])
-        ]
+        is_apart = ~torch.isin(mixed.units, mixed.units[:shots])
+        return mixed.embeddings[:shots], mixed.embeddings[is_apart]
 
 
 @dataclass
 class Evidence:
-    """Held-out images' best scores, for each kind of class."""
+    """How held-out images scored, for each kind of class."""
 
-    scores: dict[int, list[float]] = field(default_factory=lambda: defaultdict(list))
-    distinct: dict[int, int] = field(default_factory=lambda: defaultdict(int))
+    scores: dict[int, list[float]] = field(default_factory=lambda: defaultdict(list))  # the best
+    trials: dict[int, Trials] = field(default_factory=lambda: defaultdict(Trials))
+    distinct: dict[int, int] = field(default_factory=lambda: defaultdict(int))  # images
+    # For each held-out image of a fitted class:
+    rows: list[int] = field(default_factory=list)  # its place among the training images
     labels: list[int] = field(default_factory=list)
     predicted: list[int] = field(default_factory=list)
 
     def test_fitted(
         self, head: PrototypeHead, order: Tensor, images: Tensor, labels: Tensor
     ) -> None:
-        """`order` has the label of each of the head's classes."""
+        """Scores images of the head's own classes. `order` has the label of each of those."""
         if len(images):
-            best, numbers = best_classes(head, images)
-            self.scores[FITTED] += best.tolist()
+            numbers = self._test(FITTED, head, images, order.argsort()[labels], len(images))
             self.distinct[FITTED] += len(images)
             self.labels += labels.tolist()
             self.predicted += order[numbers].tolist()
@@ -85,27 +113,43 @@ class Evidence:
         for shots in SHOTS:
             pools = [pool for pool in strangers if len(pool.units.unique()) > shots]
             self.distinct[shots] += sum(len(pool.units) for pool in pools)
-            labels = head.classes + torch.arange(len(pools)).repeat_interleave(shots)
+            numbers = head.classes + torch.arange(len(pools))
             for _ in range(DRAWS if pools else 0):
-                learned, rest = zip(
-                    *(pool.divided(shots, generator) for pool in pools), strict=True
-                )
+                divided = [pool.divided(shots, generator) for pool in pools]
+                learned, rest = zip(*divided, strict=True)
                 taught = head.copy()
-                taught.add_classes(torch.cat(learned), labels)
-                self.scores[shots] += best_classes(taught, torch.cat(rest))[0].tolist()
+                taught.add_classes(torch.cat(learned), numbers.repeat_interleave(shots))
+                own = numbers.repeat_interleave(torch.tensor([len(images) for images in rest]))
+                self._test(shots, taught, torch.cat(rest), own, MOST_TRIALS)
 
     def calibration(self) -> Calibration:
-        enough = {n: s for n, s in self.scores.items() if self.distinct[n] >= LEAST_IMAGES}
-        found = Calibration(thresholds={n: _passed_by(KEPT_SHARE, s) for n, s in enough.items()})
-        if enough:
-            found.alike = max(_passed_by(ALIKE_SHARE, scores) for scores in enough.values())
-        if FITTED in enough:
+        found = Calibration()
+        for kind in sorted(kind for kind in self.scores if self.distinct[kind] >= LEAST_IMAGES):
+            ranked = sorted(self.scores[kind])
+            found.thresholds[kind] = _passed_by(USUAL_KEEP, ranked)
+            found.thresholds_by_keep[kind] = [_passed_by(keep, ranked) for keep in KEEPS]
+            found.scales[kind] = self.trials[kind].fitted_scale()
+        usual = (own[KEEPS.index(ALIKE_KEEP)] for own in found.thresholds_by_keep.values())
+        found.alike = max(usual, default=None)
+        if FITTED in found.thresholds:
             metrics = session_metrics(np.array(self.labels), np.array(self.predicted), 0)
             found.images, found.accuracy = len(self.labels), metrics["accuracy"]
             found.class_mean_accuracy = metrics["class_mean_accuracy"]
         return found
 
+    def _test(
+        self, kind: int, head: PrototypeHead, images: Tensor, numbers: Tensor, most_trials: int
+    ) -> Tensor:
+        """Notes the images' scores, and returns the number of each one's nearest class."""
+        nearest, start, stride = [], 0, math.ceil(len(images) / most_trials)
+        for scores in score_chunks(head, head.prepare(images)):
+            own, start = numbers[start : start + len(scores)], start + len(scores)
+            self.scores[kind] += scores.amax(1).tolist()
+            self.trials[kind].record(scores[::stride], own[::stride])
+            nearest.append(scores.argmax(1))
+        return torch.cat(nearest)
 
-def _passed_by(share: float, scores: list[float]) -> float:
-    """The order statistic that a further score passes with at least this chance."""
-    return sorted(scores)[max(0, int((1 - share) * (len(scores) + 1)) - 1)]
+
+def _passed_by(percent: int, ranked: list[float]) -> float:
+    """Picks the order statistic that a further score passes with at least this chance."""
+    return ranked[max(0, (100 - percent) * (len(ranked) + 1) // 100 - 1)]

@@ -26,7 +26,7 @@ log = logging.getLogger(__name__)
 
 
 class Embedder:
-    """Takes a GPU only once there are pictures. With `auto`, the CPU stands in if that fails."""
+    """Embeds pictures. It takes a GPU only once there are some, and with `auto` may fall back."""
 
     def __init__(self, method: Method, backbone: Backbone, device: Device) -> None:
         self.method, self.on_cpu, self.device = method, backbone, device
@@ -69,7 +69,7 @@ class Embedder:
 
 
 def on_apple_gpu(method: Method, backbone: Backbone) -> Backbone | None:
-    """A copy on a Mac's GPU, if that has all the operations and gives the CPU's answer."""
+    """Copies a network to a Mac's GPU, if that can run it and gives the CPU's answer."""
     if not torch.backends.mps.is_available():
         return None
     size = backbone.spec.image_size

@@ -1,4 +1,4 @@
-"""A whole model as one ONNX file: uint8 squares in, scores and a label out."""
+"""A whole model as one ONNX file: uint8 squares in, scores, a label and its probability out."""
 
 import json
 import logging
@@ -8,37 +8,35 @@ import torch
 from torch import Tensor, nn
 
 from fscil_ray.backbones.backbone import Backbone, to_unit_range
+from fscil_ray.classifier.answering import Answerer
 from fscil_ray.classifier.folder import Facts
+from fscil_ray.classifier.probability import nearest_probability
 from fscil_ray.classifier.steps import preparing_steps
 from fscil_ray.errors import JobError, describe
-from fscil_ray.heads.prototypes import PrototypeHead
 from fscil_ray.methods.method import Method
 
 NO_CLASS = -1
 
 
-class _Whole(nn.Module):
-    def __init__(
-        self, method: Method, backbone: Backbone, head: PrototypeHead, least: float
-    ) -> None:
+class _WholeModel(nn.Module):
+    def __init__(self, method: Method, backbone: Backbone, answerer: Answerer) -> None:
         super().__init__()
-        self.method, self.backbone, self.head, self.least = method, backbone, head, least
+        self.method, self.backbone, self.head = method, backbone, answerer.head
+        self.threshold = -torch.inf if answerer.threshold is None else answerer.threshold
+        self.scale = answerer.scale
 
-    def forward(self, images: Tensor) -> tuple[Tensor, Tensor]:
+    def forward(self, images: Tensor) -> tuple[Tensor, ...]:
         scores = self.head(self.method.embed(self.backbone, to_unit_range(images.float())))
-        return scores, torch.where(scores.amax(1) >= self.least, scores.argmax(1), NO_CLASS)
+        label = torch.where(scores.amax(1) >= self.threshold, scores.argmax(1), NO_CLASS)
+        if self.scale is None:
+            return scores, label
+        return scores, label, nearest_probability(scores, self.scale)
 
 
-def export_onnx(
-    method: Method,
-    backbone: Backbone,
-    head: PrototypeHead,
-    labels: list[str],
-    threshold: float | None,
-    facts: Facts,
-) -> bytes:
-    rule = facts.images
-    whole = _Whole(method, backbone, head, -torch.inf if threshold is None else threshold).eval()
+def export_onnx(method: Method, backbone: Backbone, answerer: Answerer, facts: Facts) -> bytes:
+    """Returns the file's content. A model without probabilities has no output for them."""
+    rule, whole = facts.images, _WholeModel(method, backbone, answerer).eval()
+    outputs = ["scores", "label"] if answerer.scale is None else ["scores", "label", "probability"]
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)
     try:
         with warnings.catch_warnings(action="ignore"):
@@ -46,7 +44,7 @@ def export_onnx(
                 whole,
                 (torch.zeros(2, rule.size, rule.size, 3, dtype=torch.uint8),),
                 input_names=["images"],
-                output_names=["scores", "label"],
+                output_names=outputs,
                 dynamic_shapes=({0: torch.export.Dim.DYNAMIC},),
                 dynamo=True,
                 verbose=False,
@@ -64,7 +62,11 @@ def export_onnx(
         **rule.reading.model_dump(mode="json"),
         "steps": preparing_steps(rule.resize, rule.reading),
     }
-    notes = {"labels": labels, "threshold": threshold, "preprocessing": preprocessing}
+    notes = {
+        "labels": answerer.names,
+        "threshold": answerer.threshold,
+        "preprocessing": preprocessing,
+    }
     program.model.metadata_props.update({key: json.dumps(value) for key, value in notes.items()})
     for node in program.model.graph.all_nodes():  # their stack traces hold the user's paths
         node.metadata_props.clear()

@@ -10,10 +10,11 @@ from typing import Any
 import torch
 from pydantic import BaseModel, TypeAdapter
 from safetensors import SafetensorError, safe_open
-from safetensors.torch import load_file
 
 from fscil_ray.backbones.backbone import EXTRA, Backbone, BackboneSpec
+from fscil_ray.classifier.assessment import Evaluation
 from fscil_ray.classifier.calibration import Calibration
+from fscil_ray.classifier.thumbnails import Thumbnails
 from fscil_ray.config.schema import MethodSettings, Pixels, Reading, Resize
 from fscil_ray.errors import UserError, describe
 from fscil_ray.files import atomic, read_json, write_json
@@ -26,14 +27,15 @@ from fscil_ray.outputs.folder import FORMAT_VERSIONS
 from fscil_ray.tensors import blank_weights, checksum, prefixed, tensor_bytes
 
 FACTS, LOCK, CHECKSUM = "model.json", ".lock", "checksum"
-BACKBONE, EXTRAS, HEAD = (f"{name}.safetensors" for name in ("backbone", "extra", "head"))
+BACKBONE, EXTRAS, HEAD = "backbone.safetensors", "extra.safetensors", "head.safetensors"
+EXAMPLES, UNDO = "examples.safetensors", "undo.safetensors"
 # Others, such as timm's checkpoint_path, could make a model from a stranger read any file.
 NETWORK_OPTIONS = {"img_size", "dynamic_img_size", "dynamic_img_pad"}
 
 
 class KnownClass(BaseModel):
     name: str
-    images: list[str] = []  # their digests; format 1 kept none
+    images: list[str] = []  # their digests
     added: bool = False  # after the base session
 
 
@@ -44,15 +46,19 @@ class Network(BaseModel):
 
 
 class Images(BaseModel):
+    """How a file becomes the network's input."""
+
     reader_version: int
     size: Pixels
     resize: Resize
     mean: tuple[float, float, float]
     std: tuple[float, float, float]
-    reading: Reading = Reading(range="bits")  # as releases that stored none read deep images
+    reading: Reading = Reading(range="bits")  # the rule of a model that stores none
 
 
 class Facts(BaseModel):
+    """The content of model.json."""
+
     format_version: int = FORMAT_VERSIONS["model"]
     classes: list[str]  # a copy for reading: the head's file has the list that counts
     base_classes: int
@@ -60,6 +66,7 @@ class Facts(BaseModel):
     backbone: Network
     images: Images
     calibration: Calibration = Calibration()
+    held_out: Evaluation | None = None  # of the classes as `fscil fit` left them
     fitted_from: str | None = None  # a digest of the settings and data of `fscil fit`
     precisions: list[str] = []  # the settings of `precision` that describe that fit
 
@@ -75,22 +82,62 @@ class Knowledge:
 CLASS_LIST = TypeAdapter(list[KnownClass])
 
 
-def write_model(folder: Location, facts: Facts, backbone: Backbone, knowledge: Knowledge) -> None:
-    """The facts go last, and so mark a whole model."""
+def write_model(
+    folder: Location, facts: Facts, backbone: Backbone, knowledge: Knowledge, examples: Thumbnails
+) -> None:
+    """Writes a new model. The facts go last, and so mark a whole one."""
     parts = {BACKBONE: backbone.network.state_dict(), EXTRAS: backbone.extra.state_dict()}
     for name, tensors in parts.items():
         if tensors:
             _write(folder / name, tensor_bytes(tensors, checksum=str(checksum(tensors))))
-    write_knowledge(folder, facts, knowledge)
+    write_examples(folder, examples)
+    _write_knowledge(folder, facts, knowledge)
 
 
-def write_knowledge(folder: Location, facts: Facts, knowledge: Knowledge) -> None:
-    classes = CLASS_LIST.dump_json(knowledge.classes).decode()
-    # As a tensor, since safetensors writes several items of metadata in no fixed order.
-    sealed = knowledge.state | {CHECKSUM: torch.tensor(checksum(knowledge.state))}
-    _write(folder / HEAD, tensor_bytes(sealed, classes=classes))
+def write_change(folder: Path, facts: Facts, knowledge: Knowledge, change: str) -> None:
+    """Replaces what the model knows, and keeps what it knew for `undo_change`."""
+    before = read_knowledge(folder)
+    _write(folder / UNDO, _head_bytes(before, change=change))
+    _write_knowledge(folder, facts, knowledge)
+
+
+def undo_change(folder: Path, facts: Facts) -> str:
+    """Puts back what the model knew before its last change, and returns what that change was."""
+    if not (folder / UNDO).exists():
+        raise UserError(f"{folder} has no change to undo. Only the last one can be undone.")
+    with _naming_damage(folder / UNDO), safe_open(folder / UNDO, "pt") as file:
+        change = file.metadata()["change"]
+    _write_knowledge(folder, facts, read_knowledge(folder, UNDO))
+    (folder / UNDO).unlink()
+    return change
+
+
+def write_examples(folder: Location, examples: Thumbnails) -> None:
+    files = {
+        digest: torch.frombuffer(bytearray(jpeg), dtype=torch.uint8)
+        for digest, jpeg in examples.items()
+    }
+    _write(folder / EXAMPLES, tensor_bytes(files, checksum=str(checksum(files))))
+
+
+def read_examples(folder: Path) -> Thumbnails:
+    """Reads the example photos. A model works without them."""
+    if not (folder / EXAMPLES).exists():
+        return {}
+    files = _checked_tensors(folder / EXAMPLES)
+    return {digest: jpeg.numpy().tobytes() for digest, jpeg in files.items()}
+
+
+def _write_knowledge(folder: Location, facts: Facts, knowledge: Knowledge) -> None:
+    _write(folder / HEAD, _head_bytes(knowledge))
     names = [known.name for known in knowledge.classes]
     write_json(folder / FACTS, facts.model_dump(mode="json") | {"classes": names})
+
+
+def _head_bytes(knowledge: Knowledge, **notes: str) -> bytes:
+    # The checksum is a tensor, since safetensors writes several notes in no fixed order.
+    sealed = knowledge.state | {CHECKSUM: torch.tensor(checksum(knowledge.state))}
+    return tensor_bytes(sealed, classes=CLASS_LIST.dump_json(knowledge.classes).decode(), **notes)
 
 
 def _write(path: Location, content: bytes) -> None:
@@ -103,36 +150,26 @@ def _write(path: Location, content: bytes) -> None:
 def read_facts(folder: Path) -> Facts:
     if not (folder / FACTS).exists():
         problem = f"has no {FACTS}" if folder.exists() else "does not exist"
-        inside = f" Did you mean {folder / 'model'}?" * (folder / "model" / FACTS).exists()
-        raise UserError(f"{folder} is not a model's folder: it {problem}.{inside}")
+        hint = f" Did you mean {folder / 'model'}?" if (folder / "model" / FACTS).exists() else ""
+        raise UserError(f"{folder} is not a model's folder: it {problem}.{hint}")
     with _naming_damage(folder / FACTS):
         stored = read_json(folder / FACTS)
         if stored["format_version"] > FORMAT_VERSIONS["model"]:
             raise UserError(f"{folder} was written by a later release. Upgrade fscil-ray.")
-        if stored["format_version"] == 1:
-            stored["backbone"]["width"] = load_file(folder / HEAD)["prototypes"].shape[-1]
-        facts = Facts.model_validate(stored | {"format_version": FORMAT_VERSIONS["model"]})
+        facts = Facts.model_validate(stored)
         if not facts.backbone.options.keys() <= NETWORK_OPTIONS or ":" in facts.backbone.name:
             raise ValueError("its backbone is not a plain timm architecture")
     return facts
 
 
-def read_knowledge(folder: Path, facts: Facts) -> Knowledge:
-    with _naming_damage(folder / HEAD), safe_open(folder / HEAD, "pt") as file:
-        state = {name: file.get_tensor(name) for name in file.offset_keys()}
+def read_knowledge(folder: Path, name: str = HEAD) -> Knowledge:
+    with _naming_damage(folder / name), safe_open(folder / name, "pt") as file:
+        state = {key: file.get_tensor(key) for key in file.offset_keys()}
         if CHECKSUM in state:
             _check_content(state, state.pop(CHECKSUM))
         else:
             _check_rows(state)
-        if listed := (file.metadata() or {}).get("classes"):
-            return Knowledge(CLASS_LIST.validate_json(listed), state)
-        # Format 1 kept the prototypes' directions alone.
-        counts = torch.zeros(len(state["prototypes"]), dtype=torch.int64)
-        classes = [
-            KnownClass(name=name, added=number >= facts.base_classes)
-            for number, (name, _) in enumerate(zip(facts.classes, counts, strict=True))
-        ]
-        return Knowledge(classes, state | {"sums": state["prototypes"], "counts": counts})
+        return Knowledge(CLASS_LIST.validate_json(file.metadata()["classes"]), state)
 
 
 def read_method(facts: Facts) -> Method:
@@ -147,29 +184,29 @@ def read_backbone(folder: Path, facts: Facts, method: Method) -> Backbone:
     with _naming_damage(folder / BACKBONE), torch.random.fork_rng(devices=[]):
         backbone = spec.build(None, torch.device("cpu"))
         method.equip(backbone, facts.base_classes)
-        weights = _checked_weights(folder / BACKBONE)
+        weights = _checked_tensors(folder / BACKBONE)
         if blank := blank_weights(weights, backbone.network.state_dict()):
             raise ValueError(f"'{blank[0]}' holds only zeros")
-        extra = _checked_weights(folder / EXTRAS) if backbone.extra.state_dict() else {}
+        extra = _checked_tensors(folder / EXTRAS) if backbone.extra.state_dict() else {}
         backbone.load_weights(weights | prefixed(EXTRA, extra))
     return backbone.eval().requires_grad_(False)
 
 
-def _checked_weights(path: Path) -> State:
+def _checked_tensors(path: Path) -> State:
     with _naming_damage(path), safe_open(path, "pt") as file:
-        weights = {name: file.get_tensor(name) for name in file.offset_keys()}
-        _check_content(weights, (file.metadata() or {}).get(CHECKSUM))
-    return weights
+        tensors = {name: file.get_tensor(name) for name in file.offset_keys()}
+        _check_content(tensors, (file.metadata() or {}).get(CHECKSUM))
+    return tensors
 
 
 def _check_content(tensors: State, expected: Any) -> None:
-    """Release 0.2 wrote no checksums."""
+    """Compares tensors with their checksum, which a model of release 0.2 lacks."""
     if expected is not None and int(expected) != checksum(tensors):
         raise ValueError("its content is not what was written")
 
 
 def _check_rows(state: State) -> None:
-    """Without a checksum, rows of zeros are the sign of a file that was cut off by a power cut."""
+    """Looks for rows of zeros, which a power cut leaves, in a head that has no checksum."""
     for name in state.keys() & {"prototypes", "sums", "whitening", "whitenings"}:
         if not state[name].flatten(1).any(1).all():
             raise ValueError(f"a row of '{name}' holds only zeros")
@@ -177,7 +214,7 @@ def _check_rows(state: State) -> None:
 
 @contextmanager
 def changing(folder: Path) -> Iterator[None]:
-    """Waits for any other change. The system frees the lock of a killed process."""
+    """Holds the model's lock, after any other change. The system frees that of a killed process."""
     if not os.access(folder, os.W_OK):
         raise UserError(f"Cannot change {folder}, which is read-only. Copy it elsewhere first.")
     with lock_at(folder / LOCK):

@@ -25,7 +25,10 @@ class Fold:
     base: list[int]  # the classes that the base session may see
 
     def gather_evidence(self, head: PrototypeHead, embeddings: Tensor, evidence: Evidence) -> None:
-        """`head` is empty, and `embeddings` come from a model that saw only the base's share."""
+        """Teaches an empty head this fold's share, and tests it on the rest.
+
+        `embeddings` must come from a network that was trained on no more than that share.
+        """
         base, strangers = set(self.base), set(self.strangers)
         later = [label for label in self.strangers if label not in base]
         order = torch.tensor(self.base + later)
@@ -34,6 +37,7 @@ class Fold:
             if (learned := session & ~self.held).any():
                 head.add_classes(embeddings[learned], numbers[learned])
         evidence.test_fitted(head, order, embeddings[self.held], self.labels[self.held])
+        evidence.rows += self.held.nonzero().flatten().tolist()
         if self.strangers:
             head.keep_classes([n for n, label in enumerate(self.base) if label not in strangers])
             tried = (self.labels == label for label in self.strangers[:MOST_STRANGERS])
@@ -41,7 +45,7 @@ class Fold:
 
 
 def folds(images: LabelledImages) -> list[Fold]:
-    """Copies and groups stay together, and no class is left without an image to learn from."""
+    """Deals the images into folds. Copies and groups stay together, and each class keeps some."""
     turns: Counter[str] = Counter()
     fold_of: dict[Sample, int] = {}
     for unit in sorted(units(images.samples), key=lambda u: lot("fold", min(s.digest for s in u))):
@@ -57,12 +61,12 @@ def folds(images: LabelledImages) -> list[Fold]:
     for fold in range(FOLDS):
         strangers = list(classes[fold::FOLDS])
         others = [label for label in classes if label % FOLDS != fold]
-        base = others if others[1:] else list(classes)
+        base = others if len(others) > 1 else list(classes)
         found.append(Fold(labels, numbers, places == fold, strangers, base))
     return found
 
 
 def unit_numbers(samples: list[Sample]) -> list[int]:
-    """For each sample, a number that its copies and its group share."""
+    """Gives each sample a number that its copies and its group share."""
     numbers = {sample: number for number, unit in enumerate(units(samples)) for sample in unit}
     return [numbers[sample] for sample in samples]

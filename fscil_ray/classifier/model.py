@@ -1,169 +1,212 @@
 """A saved model in use: without Ray, its training images or the network."""
 
 import logging
-import os
-from collections.abc import Iterable, Iterator, Mapping
-from concurrent.futures import ThreadPoolExecutor
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from io import BytesIO
-from itertools import islice
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-import torch
 from torch import Tensor
 
-from fscil_ray.cache.keys import bytes_digest
 from fscil_ray.classifier import folder as stored
-from fscil_ray.classifier.calibration import FITTED, Calibration
+from fscil_ray.classifier import teaching_warnings as warn
+from fscil_ray.classifier.answering import DOUBTFUL_BELOW, Answer, Answerer
+from fscil_ray.classifier.assessment import Evaluation
+from fscil_ray.classifier.calibration import USUAL_KEEP, Calibration
+from fscil_ray.classifier.checked_rows import photos_by_label, read_checked_rows
 from fscil_ray.classifier.embedder import Embedder
-from fscil_ray.classifier.folder import Knowledge, KnownClass
+from fscil_ray.classifier.folder import Knowledge
+from fscil_ray.classifier.known_classes import KnownClasses, valid_name
+from fscil_ray.classifier.labelled_data import evaluate_on
+from fscil_ray.classifier.photo_reader import ImagePaths, Photo, PhotoReader
+from fscil_ray.classifier.prediction import Prediction
+from fscil_ray.classifier.thumbnails import EXAMPLES_PER_CLASS, Thumbnails
 from fscil_ray.config.schema import Config, DataSettings, Reading, validate
 from fscil_ray.config.sources import Settings, data_settings, flatten
-from fscil_ray.data.entries import class_name
-from fscil_ray.data.images import read_square, reason_for
-from fscil_ray.data.path_lists import Leftovers, image_files
+from fscil_ray.data.path_lists import Leftovers
 from fscil_ray.data.walking import is_image_name
 from fscil_ray.errors import UserError
-from fscil_ray.heads.prototypes import PrototypeHead
 from fscil_ray.locations import AnyPath
-from fscil_ray.messages import bullets, counted, did_you_mean
+from fscil_ray.messages import counted
 from fscil_ray.outputs.replacing import check_replaceable, write_output
+from fscil_ray.progress import SILENT, ProgressBoard
 
-Images = AnyPath | Iterable[AnyPath]  # files, folders and lists of files
-
-FOR_NEW_IMAGES = [
-    f"data.{name}" for name in (*Reading.model_fields, "path", "sheet", "encoding", "images")
-]
+OF_TABLES_AND_FOLDERS = ("path", "label", "split", "group", "level", "sheet", "encoding", "images")
+FOR_NEW_IMAGES = [f"data.{name}" for name in (*Reading.model_fields, *OF_TABLES_AND_FOLDERS)]
 
 log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
-class Prediction:
-    path: str
-    label: str | None  # None for "none of the known classes", and for an unreadable file
-    score: float | None  # of the nearest class: a similarity, not a probability
-    nearest: list[tuple[str, float]]
-    error: str | None = None  # why the file cannot be read
-
-
-@dataclass(frozen=True)
 class Addition:
+    """What one class has learned."""
+
     name: str
     learned: int  # how many images were new to the class
     warnings: list[str]
+    is_new: bool  # whether the class itself is
 
 
 class Classifier:
     """The model in a folder from `fit`, or in a run's `model/`. Each change is saved at once.
 
-    `device` is cpu, cuda, or auto for the quickest that works. `settings` may give this object's
-    images another `data.margin`, `data.range` or `data.channels` than the model has stored, and
-    say how to read a list of them.
+    `device` is cpu, cuda, or auto for the quickest that works. `keep` is the percentage of known
+    classes' images that pass the threshold. A label with a probability below `doubt` is doubtful.
+    `settings` may give this object's images another `data.margin`, `data.range` or `data.channels`
+    than the model has stored, and say how to read a table of them.
     """
 
     def __init__(
-        self, folder: AnyPath, *, device: str = "auto", settings: Mapping[str, Any] | None = None
+        self,
+        folder: AnyPath,
+        *,
+        device: str = "auto",
+        keep: int = USUAL_KEEP,
+        doubt: float = DOUBTFUL_BELOW,
+        settings: Mapping[str, Any] | None = None,
     ) -> None:
-        checked = validate(Config, {"device": device}).device
+        checked_device = validate(Config, {"device": device}).device
+        if not 0 <= doubt <= 1:
+            raise UserError(f"doubt={doubt}: give a probability from 0 to 1.")
         self.folder = Path(folder).expanduser().absolute()
+        self.progress: ProgressBoard = SILENT  # where `add` and `evaluate` post theirs
         self._facts = stored.read_facts(self.folder)
-        self._settings = _for_new_images(self._facts.images.reading, flatten(settings or {}))
+        self._facts.calibration.check_keep(keep)
+        self._keep, self._doubt = keep, doubt
+        self.settings = _for_new_images(self._facts.images.reading, flatten(settings or {}))
         self._method = stored.read_method(self._facts)
         self._backbone = stored.read_backbone(self.folder, self._facts, self._method)
-        self._embedder = Embedder(self._method, self._backbone, checked)
+        self._embedder = Embedder(self._method, self._backbone, checked_device)
+        self._reader = PhotoReader(self._embedder, self._facts.images, self.settings)
         self._reload()
 
     @property
     def classes(self) -> dict[str, int]:
         """Each class's name, with the number of images that it was learned from."""
-        return {known.name: len(known.images) for known in self._classes}
+        return {known.name: len(known.images) for known in self._known.classes}
 
     @property
     def calibration(self) -> Calibration:
         return self._facts.calibration
 
     @property
+    def held_out(self) -> Evaluation | None:
+        """How the model did in `fit` on training images that were set aside in turn."""
+        return self._facts.held_out
+
+    @property
     def threshold(self) -> float | None:
         """The best score below which an image is of none of the known classes."""
-        shots = (len(k.images) if k.added or not k.images[1:] else FITTED for k in self._classes)
-        return self.calibration.threshold(shots)
+        return self.calibration.threshold(self._known.shots, self._keep)
 
-    def predict(self, images: Images, *, top: int = 3, closed: bool = False) -> list[Prediction]:
-        """With `closed`, every image gets the label of its nearest class."""
+    def examples(self) -> dict[str, list[bytes]]:
+        """Gives a few small JPEG files of each class, where the model has them."""
+        kept = stored.read_examples(self.folder)
+        return {
+            known.name: [kept[own] for own in known.images if own in kept][:EXAMPLES_PER_CLASS]
+            for known in self._known.classes
+        }
+
+    def class_sums(self) -> tuple[Tensor, Tensor] | None:
+        """Gives each class's sum of vectors and their count, if the head averages its images."""
+        head = self._known.head
+        return (head.state["sums"].flatten(1), head.state["counts"]) if head.averages else None
+
+    def predict(
+        self, images: ImagePaths, *, top: int = 3, closed: bool = False
+    ) -> list[Prediction]:
+        """Names each image's class. With `closed`, none is of "none of the known classes"."""
         return list(self.stream(images, top=top, closed=closed))
 
-    def stream(self, images: Images, *, top: int = 3, closed: bool = False) -> Iterator[Prediction]:
-        """`predict`, in constant memory."""
-        if top < 1:
-            raise UserError(f"top={top}: ask for one class or more.")
-        head, names, threshold = self._head, list(self.classes), None if closed else self.threshold
-        others = Leftovers()
-        for files, results in self._embedded(self._files(images, others)):
-            readable = [result[1] for result in results if not isinstance(result, str)]
-            scores = iter(head(torch.stack(readable)) if readable else ())
-            for file, result in zip(files, results, strict=True):
-                if isinstance(result, str):
-                    yield Prediction(str(file), None, None, [], others.bad_lists.get(file, result))
-                    continue
-                best, numbers = (part.tolist() for part in next(scores).topk(min(top, len(names))))
-                nearest = [(names[n], score) for n, score in zip(numbers, best, strict=True)]
-                is_known = threshold is None or best[0] >= threshold
-                yield Prediction(str(file), nearest[0][0] if is_known else None, best[0], nearest)
-        for note in others.notes:
+    def stream(
+        self, images: ImagePaths, *, top: int = 3, closed: bool = False
+    ) -> Iterator[Prediction]:
+        """Yields what `predict` returns, in constant memory."""
+        return (answer.prediction for answer in self.answers(images, top=top, closed=closed))
+
+    def answers(
+        self, images: ImagePaths, *, top: int = 3, closed: bool = False, thumbnails: bool = False
+    ) -> Iterator[Answer]:
+        """Yields each prediction with what the review page needs besides."""
+        answerer, leftovers = self._answerer(top, closed), Leftovers()
+        reader = replace(self._reader, thumbnails=thumbnails)
+        for batch in reader.batches(reader.files(images, leftovers), leftovers):
+            yield from answerer.answer(batch)
+        for note in leftovers.notes:
             log.warning(note)
 
-    def count(self, images: Images) -> int:
-        """How many answers `predict` would give."""
-        return sum(1 for _ in self._files(images, Leftovers()))
+    def count(self, images: ImagePaths) -> int:
+        """Counts the answers that `predict` would give."""
+        return sum(1 for _ in self._reader.files(images, Leftovers()))
 
-    def add(self, name: str, images: Images, *, more: bool = False) -> Addition:
+    def evaluate(self, data: AnyPath) -> Evaluation:
+        """Tests the model on a labelled folder or table, without the images that it has learned."""
+        root = Path(data).expanduser().resolve()
+        return evaluate_on(root, self._reader, self._answerer(), self.progress)
+
+    def add(self, name: str, images: ImagePaths, *, more: bool = False) -> Addition:
         """Learns a new class or, with `more`, further images of a known one."""
-        name = _valid(name)
+        name = valid_name(name)
         if is_image_name(name):
             raise UserError(
                 f"{name} is an image. Give the class's name first, and then the images."
             )
+        check = KnownClasses.check_extendable if more else KnownClasses.check_new
         self._reload()
-        self._check_addition(name, more)
-        if more:
-            name = self._classes[self._number(name)].name
-        embeddings, warnings = self._learnable(images)
-        with self._change() as head:
-            self._check_addition(name, more)
-            for known in self._classes:
-                if shared := embeddings.keys() & set(known.images):
-                    warnings.append(f"'{known.name}' already has {len(shared)} of these images.")
-                    if known.name == name:
-                        embeddings = {d: e for d, e in embeddings.items() if d not in shared}
-            if embeddings:
-                values = torch.stack(list(embeddings.values()))
-                if more:
-                    head.extend_class(number := self._number(name), values)
-                    self._classes[number].images += embeddings
-                else:
-                    warnings += self._likeness(name, values)
-                    head.add_classes(values, torch.full((len(values),), head.classes))
-                    self._classes.append(KnownClass(name=name, images=[*embeddings], added=True))
-        return Addition(name, len(embeddings), warnings)
+        check(self._known, name)  # before the slow part
+        leftovers = Leftovers()
+        files = list(self._reader.files(images, leftovers))
+        photos = self._reader.read_all(files, leftovers, self.progress)
+        with self._changing(f"adding {counted(len(photos), 'image')} as '{name}'", photos) as known:
+            check(known, name)
+            name = known.find(name) or name
+            warnings = leftovers.notes + warn.about_known_photos(known, photos)
+            if more:
+                warnings += warn.about_further_photos(name, photos, self._answerer())
+            else:
+                warnings += warn.about_a_new_class(name, photos, known, self.calibration.alike)
+            return Addition(name, known.teach(name, photos), warnings, is_new=not more)
+
+    def add_from(self, table: AnyPath, *, new: Collection[str] = ()) -> list[Addition]:
+        """Learns from the rows that a person confirmed or corrected in a CSV of predictions.
+
+        A photo that the model had learned as another class moves. A name that is nearly that of a
+        known class is refused as a slip of the keyboard, unless it is in `new`.
+        """
+        file = Path(table).expanduser()
+        self._reload()
+        new_names = [new] if isinstance(new, str) else new
+        rows = read_checked_rows(file, self.settings, self._known, new_names)
+        for name in filter(self._known.find, {row.label for row in rows}):
+            self._known.check_extendable(name)
+        photos = self._reader.read_all([row.file for row in rows], Leftovers(), self.progress)
+        by_label = photos_by_label(file, rows, photos)
+        with self._changing(f"learning from {file.name}", photos) as known:
+            return [self._learn_checked(known, name, own) for name, own in by_label.items()]
+
+    def merge(self, name: str, into: str) -> None:
+        """Gives all that the model knows of one class to another, whose name stays."""
+        with self._changing(f"merging '{name}' into '{into}'") as known:
+            known.merge(name, into)
 
     def remove(self, name: str) -> None:
-        with self._change() as head:
-            number = self._number(name)
-            if head.classes == 1:
-                raise UserError(f"'{name}' is the model's last class. Add another one first.")
-            head.keep_classes([n for n in range(head.classes) if n != number])
-            del self._classes[number]
+        """Forgets a class."""
+        with self._changing(f"removing '{name}'") as known:
+            known.remove(name)
 
     def rename(self, name: str, new_name: str) -> None:
-        with self._change():
-            known, new_name = self._classes[self._number(name)], _valid(new_name)
-            if (rival := self._namesake(new_name)) not in (None, known.name):
-                raise UserError(f"The model already has a class '{rival}'. Choose another name.")
-            known.name = new_name
+        """Gives a class another name."""
+        with self._changing(f"renaming '{name}' to '{new_name}'") as known:
+            known.rename(name, new_name)
+
+    def undo(self) -> str:
+        """Takes back the last change, and says in a few words what it was."""
+        with stored.changing(self.folder):
+            change = stored.undo_change(self.folder, self._facts)
+            self._reload()
+        return change
 
     def export(self, file: AnyPath, *, force: bool = False) -> None:
         """Writes the whole model as one ONNX file, with its labels and preprocessing facts.
@@ -175,105 +218,61 @@ class Classifier:
         if (path := Path(file).expanduser()).suffix.lower() != ".onnx" or path.is_dir():
             raise UserError(f"{path}: give a file name that ends in .onnx.")
         check_replaceable(path, kind="export", force=force)
-        parts = self._method, self._backbone, self._head
-        content = export_onnx(*parts, [*self.classes], self.threshold, self._facts)
+        content = export_onnx(self._method, self._backbone, self._answerer(), self._facts)
         write_output(path, content, "export")
 
+    def _answerer(self, top: int = 3, closed: bool = False) -> Answerer:
+        if top < 1:
+            raise UserError(f"top={top}: ask for one class or more.")
+        threshold = None if closed else self.threshold
+        return Answerer.of(self._known, self.calibration, threshold, top, self._doubt)
+
+    def _learn_checked(self, known: KnownClasses, name: str, photos: list[Photo]) -> Addition:
+        learned_as, moving, warnings = known.learned_as(), defaultdict(list), []
+        for photo in photos:
+            moving[learned_as.get(photo.digest, name)].append(photo)
+        for other in sorted(moving.keys() - {name}):
+            if not known.unteach(other, moving[other]):
+                images = counted(len(moving[other]), "image")
+                warnings.append(
+                    f"'{other}' also keeps {images} of '{name}'. If it has no others, remove it."
+                )
+        if is_new := not known.find(name):
+            warnings += warn.about_a_new_class(name, photos, known, self.calibration.alike)
+        return Addition(name, known.teach(name, photos), warnings, is_new)
+
     def _reload(self) -> None:
-        knowledge = stored.read_knowledge(self.folder, self._facts)
-        self._classes = knowledge.classes
-        self._head = replace(self._method.make_head({}), state=knowledge.state)
+        knowledge = stored.read_knowledge(self.folder)
+        head = replace(self._method.make_head({}), state=knowledge.state)
+        self._known = KnownClasses(knowledge.classes, head)
 
     @contextmanager
-    def _change(self) -> Iterator[PrototypeHead]:
-        """Starts from what is on disk, where another process may have added a class."""
+    def _changing(self, change: str, photos: Iterable[Photo] = ()) -> Iterator[KnownClasses]:
+        """Saves the block's changes, whole or not at all. `photos` may become examples."""
         with stored.changing(self.folder):
-            self._reload()
-            try:
-                yield self._head
-                knowledge = Knowledge(self._classes, self._head.state)
-                stored.write_knowledge(self.folder, self._facts, knowledge)
-            except BaseException:
-                self._reload()
-                raise
+            self._reload()  # another process may have changed the model
+            known = self._known.copy()
+            yield known
+            if known.classes == self._known.classes:
+                return  # so the last real change can still be undone
+            self._keep_examples(known, photos)
+            knowledge = Knowledge(known.classes, known.head.state)
+            stored.write_change(self.folder, self._facts, knowledge, change)
+            self._known = known
 
-    def _files(self, images: Images, others: Leftovers) -> Iterator[Path]:
-        paths = [images] if isinstance(images, str | os.PathLike) else images
-        return image_files((Path(path).expanduser() for path in paths), self._settings, others)
-
-    def _embedded(
-        self, files: Iterator[Path]
-    ) -> Iterator[tuple[list[Path], list[tuple[str, Tensor] | str]]]:
-        """Batch by batch: each file's digest and embedding, or why it has none."""
-        with ThreadPoolExecutor(readers := torch.get_num_threads()) as threads:
-            while batch := list(islice(files, max(self._embedder.batch_size, readers))):
-                read = list(threads.map(self._read, batch))
-                pictures = [result[1] for result in read if not isinstance(result, str)]
-                rows = iter(self._embedder(np.stack(pictures)) if pictures else ())
-                yield batch, [r if isinstance(r, str) else (r[0], next(rows)) for r in read]
-
-    def _read(self, file: Path) -> tuple[str, np.ndarray] | str:
-        """The digest and the picture come from one reading, as the file may be changing."""
-        try:
-            content, rule = file.read_bytes(), self._facts.images
-            picture = read_square(BytesIO(content), rule.size, rule.resize, self._settings)
-            return bytes_digest(content), picture
-        except Exception as error:
-            return reason_for(error)
-
-    def _learnable(self, images: Images) -> tuple[dict[str, Tensor], list[str]]:
-        """Embeddings by digest. One unread photo may be a third of a class, so all must be read."""
-        embeddings, problems, others = dict[str, Tensor](), [], Leftovers()
-        for files, results in self._embedded(self._files(images, others)):
-            for file, result in zip(files, results, strict=True):
-                if isinstance(result, str):
-                    problems.append(f"{file}: {others.bad_lists.get(file, result)}")
-                else:
-                    embeddings.update([result])
-        if problems:
-            count = counted(len(problems), "file")
-            raise UserError(f"Nothing was added, as {count} cannot be read:{bullets(problems)}")
-        return embeddings, others.notes
-
-    def _likeness(self, name: str, embeddings: Tensor) -> list[str]:
-        score, number = self._head(embeddings).mean(0).max(0)
-        if self.calibration.alike is None or score < self.calibration.alike:
-            return []
-        return [
-            f"'{name}' looks like '{self._classes[number].name}', so the two may be confused. If "
-            "they are one class, remove the new one and add its images to the other."
-        ]
-
-    def _check_addition(self, name: str, more: bool) -> None:
-        if not more and (known := self._namesake(name)):
-            raise UserError(
-                f"The model already has a class '{known}'. To give it these images too, add "
-                "--more. To start it afresh, remove it first."
-            )
-        if more and not (self._classes[self._number(name)].images and self._head.averages):
-            raise UserError(
-                f"This model keeps no mean of the images of '{name}' to add to. Remove the class, "
-                "and add it with all its images."
-            )
-
-    def _namesake(self, name: str) -> str | None:
-        return next((known for known in self.classes if known.casefold() == name.casefold()), None)
-
-    def _number(self, name: str) -> int:
-        """A name in another letter case means the same class, as it does when one is added."""
-        name, names = class_name(name), list(self.classes)
-        if name not in names and (name := self._namesake(name) or name) not in names:
-            raise UserError(f"The model has no class '{name}'.{did_you_mean(name, names)}")
-        return names.index(name)
+    def _keep_examples(self, changed: KnownClasses, photos: Iterable[Photo]) -> None:
+        """Stores the first thumbnails of each class, as it is now and as `undo` would have it."""
+        before = stored.read_examples(self.folder)
+        available = before | {photo.digest: photo.thumbnail for photo in photos}
+        kept: Thumbnails = {}
+        for known in self._known.classes + changed.classes:
+            digests = [digest for digest in known.images if digest in available]
+            kept |= {digest: available[digest] for digest in digests[:EXAMPLES_PER_CLASS]}
+        if kept != before:
+            stored.write_examples(self.folder, kept)
 
 
 def _for_new_images(stored: Reading, settings: Settings) -> DataSettings:
     if fixed := settings.keys() - FOR_NEW_IMAGES:
         raise UserError(f"A saved model takes only {', '.join(FOR_NEW_IMAGES)}; not {min(fixed)}.")
     return data_settings(flatten({"data": stored.changes}) | settings)
-
-
-def _valid(name: str) -> str:
-    if not (name := class_name(name)) or any(c < " " or "\ud800" <= c <= "\udfff" for c in name):
-        raise UserError(f"{name!a} cannot be a class's name: give a line of text.")
-    return name

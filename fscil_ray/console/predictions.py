@@ -3,64 +3,106 @@
 import csv
 import json
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 from rich.console import RenderableType
 from rich.table import Table
 from rich.text import Text
 
-from fscil_ray.classifier.model import Prediction
+from fscil_ray.classifier.checked_rows import fingerprint_of
+from fscil_ray.classifier.prediction import Prediction
 from fscil_ray.files import atomic
 from fscil_ray.messages import printable
 from fscil_ray.outputs.replacing import check_replaceable, note_output
 from fscil_ray.tables.formats import CSV_ENCODING, spreadsheet_text
 
 NO_CLASS = "none of the known classes"
-COLUMNS = {"image": 4, "class": 3, "score": 1, "nearest classes": 5}  # with their shares of a line
+# Each with its share of a line, or for a number its width.
+TEXT_COLUMNS = {"image": 4, "class": 3, "nearest classes": 5}
+NUMBER_COLUMNS = {"score": 6, "probability": 11}
+COLUMNS = ("image", "class", "score", "probability", "nearest classes")
 
 
 def prediction_table(predictions: Iterable[Prediction]) -> Iterator[RenderableType]:
-    """One small table a row, with fixed columns, so that no answer waits for the next."""
-    for number, p in enumerate(predictions):
+    """Yields a small table for each row, with fixed columns, so that none waits for the next."""
+    for number, prediction in enumerate(predictions):
         row = Table(box=None, expand=True, show_header=number == 0, pad_edge=False)
-        for name, share in COLUMNS.items():
-            row.add_column(name, ratio=share, overflow="fold")
-        label = Text(p.label) if p.label else Text("unreadable" if p.error else NO_CLASS, "yellow")
-        others = ", ".join(f"{name} {score:.2f}" for name, score in p.nearest[bool(p.label) :])
-        row.add_row(
-            Text(printable(p.path)),
-            label,
-            "" if p.score is None else f"{p.score:.2f}",
-            Text(others),
-        )
+        for name in COLUMNS:
+            share, width = TEXT_COLUMNS.get(name), NUMBER_COLUMNS.get(name)
+            row.add_column(name, ratio=share, width=width, overflow="fold")
+        row.add_row(*_terminal_cells(prediction))
         yield row
+
+
+def _terminal_cells(prediction: Prediction) -> list[Text]:
+    if prediction.label:
+        label, others = Text(prediction.label), prediction.nearest[1:]
+    else:
+        label = Text("unreadable" if prediction.error else NO_CLASS, "yellow")
+        others = prediction.nearest
+    has_probability = prediction.label and prediction.probability is not None
+    return [
+        Text(printable(prediction.path)),
+        label,
+        Text("" if prediction.score is None else f"{prediction.score:.2f}"),
+        Text(
+            f"{prediction.probability:.0%}" if has_probability else "",
+            "yellow" if prediction.doubtful else "",
+        ),
+        Text(", ".join(f"{name} {score:.2f}" for name, score in others)),
+    ]
 
 
 def print_json(predictions: Iterable[Prediction]) -> None:
     separator = "["
-    for p in predictions:
-        nearest = [{"label": label, "score": score} for label, score in p.nearest]
-        entry = {"path": p.path, "label": p.label, "score": p.score, "nearest": nearest}
-        sys.stdout.write(f"{separator}\n {json.dumps(entry | {'error': p.error})}")
+    for prediction in predictions:
+        entry = {
+            "path": prediction.path,
+            "label": prediction.label,
+            "score": prediction.score,
+            "probability": prediction.probability,
+            "doubtful": prediction.doubtful,
+            "learned_as": prediction.learned_as,
+            "nearest": [{"label": label, "score": score} for label, score in prediction.nearest],
+            "error": prediction.error,
+        }
+        sys.stdout.write(f"{separator}\n {json.dumps(entry)}")
         separator = ","
     print("\n]")
 
 
-def write_csv(predictions: Iterable[Prediction], file: Path, top: int, force: bool) -> None:
+@contextmanager
+def csv_writer(file: Path, top: int, force: bool) -> Iterator[Callable[[Prediction], None]]:
+    """Gives a function that writes a row. The file appears when the block has ended well."""
+    header = ["path", "label", "confirmed", "score", "probability", "error"]
+    header += ["predicted", "learned_as", "fingerprint"]
+    header += [f"{name}_{rank}" for rank in range(1, top + 1) for name in ("nearest", "score")]
     with atomic(file) as draft:
-        _write_rows(predictions, draft, top)
-        check_replaceable(
-            file, kind="predictions", force=force
-        )  # it may have been edited meanwhile
+        with draft.open("w", encoding=CSV_ENCODING, errors="replace", newline="") as out:
+            writer = csv.DictWriter(out, header)
+            writer.writeheader()
+            yield lambda prediction: writer.writerow(_csv_cells(prediction))
+        # Someone may have edited the earlier file while we were predicting.
+        check_replaceable(file, kind="predictions", force=force)
         note_output(draft.read_bytes(), "predictions")
 
 
-def _write_rows(predictions: Iterable[Prediction], file: Path, top: int) -> None:
-    ranks = [f"{name}_{rank + 1}" for rank in range(top) for name in ("nearest", "score")]
-    with file.open("w", encoding=CSV_ENCODING, errors="replace", newline="") as out:
-        writer = csv.writer(out)
-        writer.writerow(["path", "label", "score", "error", *ranks])
-        for p in predictions:
-            cells = [p.path, p.label, p.score, p.error, *(part for n in p.nearest for part in n)]
-            writer.writerow(spreadsheet_text(c) if isinstance(c, str) else c for c in cells)
+def _csv_cells(prediction: Prediction) -> dict[str, object]:
+    cells: dict[str, object] = {
+        "path": prediction.path,
+        "label": prediction.label,
+        "score": prediction.score,
+        "probability": prediction.probability,
+        "error": prediction.error,
+        "predicted": prediction.label,  # by which `add --from` tells that a label was corrected
+        "learned_as": prediction.learned_as,
+        "fingerprint": prediction.digest and fingerprint_of(prediction.digest),
+    }
+    for rank, (name, score) in enumerate(prediction.nearest, 1):
+        cells |= {f"nearest_{rank}": name, f"score_{rank}": score}
+    return {
+        column: spreadsheet_text(cell) if isinstance(cell, str) else cell
+        for column, cell in cells.items()
+    }

@@ -11,8 +11,7 @@ import torch
 
 from fscil_ray.cache.keys import key_of
 from fscil_ray.classifier import folder as stored
-from fscil_ray.classifier.building import fit_model, save_model
-from fscil_ray.classifier.calibration import Calibration
+from fscil_ray.classifier.building import Fitted, fit_model, save_model
 from fscil_ray.classifier.embedder import on_apple_gpu
 from fscil_ray.classifier.model import Classifier
 from fscil_ray.config.schema import Config
@@ -28,7 +27,6 @@ from fscil_ray.experiment.placement import place
 from fscil_ray.experiment.planner import Planner, first_image_size
 from fscil_ray.files import children
 from fscil_ray.hardware import CPU, Node
-from fscil_ray.heads.prototypes import State
 from fscil_ray.locations import AnyPath, Location, locate
 from fscil_ray.methods.registry import BUILT_IN, checked_config
 from fscil_ray.outputs.exclusion import sole_writer
@@ -63,7 +61,7 @@ def fit(
     Calling it again resumes, or returns the saved model with whatever has been added since.
     """
     asked = checked_config(merged_settings(config, preset, settings, {"backbone": backbone}))
-    if asked.method.names[1:]:
+    if len(asked.method.names) > 1:
         raise UserError(f"A model has one method. Choose one of {', '.join(asked.method.names)}.")
     if not isinstance(folder := locate(out), Path):
         raise UserError(f"{folder}: a model must be in a local or mounted folder.")
@@ -83,21 +81,19 @@ def fit(
             announce_gpu_problems(job, planner.nodes())
             announce_reuse([job], "test")
             with torch.random.fork_rng(devices=[]):
-                job, state, calibration = _fit_one_way_or_another(job, once, planner)
+                job, fitted = _fit_one_way_or_another(job, once, planner)
                 network = load_base_model(job, CPU)
-            if caveat := job.method.caveat(state):
+            if caveat := job.method.caveat(fitted.state):
                 log.info(caveat)
             with sole_writer(folder):
                 if not _holds(folder, asked_for):
                     origin = _identity(job), asked_for.precision
-                    save_model(folder, job, network, state, calibration, *origin)
+                    save_model(folder, job, network, fitted, *origin)
     return Classifier(folder, device=job.device)
 
 
-def _fit_one_way_or_another(
-    job: Job, config: Config, planner: Planner
-) -> tuple[Job, State, Calibration]:
-    """With the job as it last ran. One that fails runs again in a plainer form."""
+def _fit_one_way_or_another(job: Job, config: Config, planner: Planner) -> tuple[Job, Fitted]:
+    """Fits the job, again in a plainer form if it fails. Also returns the form that worked."""
 
     def plan(protocol: Protocol, division: Division) -> Job:
         [other] = planner.jobs(config, protocol, division)
@@ -111,7 +107,7 @@ def _fit_one_way_or_another(
         try:
             device = _device_for(job, machine)
             announce_time([job], on_this_cpu=device == CPU)
-            return job, *fit_model(job, plan, device, planner.board)
+            return job, fit_model(job, plan, device, planner.board)
         except RuntimeError as error:
             failure = Failure.of(error)
             if not (other := plainer(job, failure, [machine])):
@@ -140,7 +136,7 @@ def _without_run_settings(config: Config) -> Config:
 
 
 def _everything(planner: Planner, config: Config) -> tuple[Protocol, Division]:
-    """One session with all the classes, and each of their pictures once."""
+    """Plans one session with all the classes, and each of their pictures once."""
     catalog, resize = planner.catalog, config.protocol.resize or DEFAULTS["resize"]
     if len(catalog.labels) < 2:
         raise UserError(
@@ -170,7 +166,7 @@ def _identity(job: Job) -> str:
 
 
 def _holds(folder: Path, job: Job) -> bool:
-    """Whether the folder has this job's model. Refuses one that has another."""
+    """Tells whether the folder has this job's model, and refuses one that has another."""
     if not (folder / stored.FACTS).exists():
         return False
     facts, is_own = stored.read_facts(folder), job.method.name not in BUILT_IN
@@ -189,9 +185,10 @@ def _holds(folder: Path, job: Job) -> bool:
 
 
 def _check_usable(out: Location) -> None:
-    """An interrupted `fit` leaves its lock, and perhaps some of the model's files."""
+    """Refuses a folder with other files than a model's, or those of an interrupted `fit`."""
     check_writable(out)
-    ours = {stored.BACKBONE, stored.EXTRAS, stored.HEAD} if (out / stored.LOCK).exists() else set()
+    parts = {stored.BACKBONE, stored.EXTRAS, stored.EXAMPLES, stored.HEAD}
+    ours = parts if (out / stored.LOCK).exists() else set()
     names = {child.name for child in children(out)}
     if stored.FACTS not in names and names - ours:
         raise UserError(f"{out} already holds other files. Choose a new or empty folder for --out.")

@@ -43,10 +43,14 @@ def desk(images, tmp_path_factory, ray_started):
         (folder / name).symlink_to(images if name in ("images", "DATA") else ROOT / name)
     classes = sorted(images.glob("*/"))
     for name, source in zip(
-        ["photos/Cyclops", "photos/Daphnia", "more-bosmina"], classes, strict=False
+        ["photos/Cyclops", "photos/Daphnia magna", "more-bosmina"], classes, strict=False
     ):
         shutil.copytree(source, folder / name)
     shutil.copytree(classes[3], folder / "new-photos")
+    shutil.copytree(classes[1], folder / "other-photos/Daphnia magna")
+    for file in sorted((folder / "photos/Daphnia magna").iterdir())[:4]:
+        file.unlink()  # so that other-photos has some that the model has not learned
+    (folder / "review.csv").write_text("path,label,confirmed\nnew-photos/000.png,Cyclops,yes")
     for number in (1, 2, 3):
         shutil.copy(classes[2] / f"00{number}.png", folder / f"b{number}.jpg")
 

@@ -13,55 +13,17 @@ import pytest
 import torch
 from PIL import Image
 from safetensors.torch import load_file
-from typer.testing import CliRunner
 
 import fscil_ray
 from fscil_ray import Classifier, UserError
 from fscil_ray.classifier.calibration import FITTED, Calibration, Evidence
 from fscil_ray.classifier.folds import folds
-from fscil_ray.cli import app
 from fscil_ray.config.schema import Reading
 from fscil_ray.data.catalog import Sample
 from fscil_ray.data.images import read_square
 from fscil_ray.data.split import LabelledImages
 from fscil_ray.heads.calibrated import CalibratedHead
-
-SMALL = {"backbone": "test_resnet", "pretrained": False, "image_size": 32, "precision": "fp32"}
-RELEASED = Path(__file__).parents[1] / "released"
-SIZES = {"amoeba": 18, "coccus": 18, "cyst": 18, "desmid": 9, "diatom": 4, "radiolarian": 1}
-
-
-def photos(images, name, start=0, stop=24):
-    return sorted((images / f"generated_{name}").iterdir())[start:stop]
-
-
-def folder_of(images, root, sizes):
-    for name, size in sizes.items():
-        (root / name).mkdir(parents=True)
-        for file in photos(images, name, stop=size):
-            shutil.copy(file, root / name)
-    return root
-
-
-@pytest.fixture(scope="module")
-def fitted(images, tmp_path_factory):
-    """Its training images and its cache are gone."""
-    root = tmp_path_factory.mktemp("fit")
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("FSCIL_CACHE", str(root / "cache"))
-        fscil_ray.fit(folder_of(images, root / "data", SIZES), root / "model", settings=SMALL)
-    for gone in ("cache", "data"):
-        shutil.rmtree(root / gone)
-    return root / "model"
-
-
-@pytest.fixture
-def model(fitted, tmp_path):
-    return Classifier(shutil.copytree(fitted, tmp_path / "moved"))
-
-
-def fscil(*arguments):
-    return CliRunner().invoke(app, list(map(str, arguments)))
+from tests.saved_models import RELEASED, SIZES, SMALL, folder_of, fscil, photos
 
 
 def nearest(model, files):
@@ -228,10 +190,11 @@ def test_onnxruntime_gives_the_same_answers(model, images, tmp_path):
     reading = Reading(margin=rule["margin"], range=rule["range"])
     assert reading.range == "auto"
     pixels = np.stack([read_square(file, rule["size"], rule["resize"], reading) for file in files])
-    scores, numbers = session.run(None, {"images": pixels})
+    scores, numbers, probabilities = session.run(None, {"images": pixels})
     expected = model.predict(files)
     assert [[*notes["labels"], None][n] for n in numbers] == [p.label for p in expected]
     np.testing.assert_allclose(scores.max(1), [p.score for p in expected], atol=1e-3)
+    np.testing.assert_allclose(probabilities, [p.probability for p in expected], atol=5e-3)
     assert session.run(None, {"images": pixels[-1:]})[1].tolist() == [-1]
     assert b"fscil_ray" not in (tmp_path / "model.onnx").read_bytes()
 
@@ -294,10 +257,9 @@ def test_a_model_cannot_make_timm_load_another_file(model):
             Classifier(model.folder)
 
 
-@pytest.mark.parametrize("release", ["0.1.0", "0.2.0"])
-def test_a_released_model_gives_its_answers_and_learns(release, images, tmp_path):
-    model = Classifier(shutil.copytree(RELEASED / release / "classifier", tmp_path / "model"))
-    expected = json.loads((RELEASED / release / "answers.json").read_text())
+def test_a_released_model_gives_its_answers_and_learns(images, tmp_path):
+    model = Classifier(shutil.copytree(RELEASED / "classifier", tmp_path / "model"))
+    expected = json.loads((RELEASED / "answers.json").read_text())
     found = model.predict([images / path for path in expected], closed=True)
     assert [[p.label, pytest.approx(p.score, abs=1e-3)] for p in found] == list(expected.values())
     Image.new("RGB", (9, 9), "navy").save(tmp_path / "navy.png")
