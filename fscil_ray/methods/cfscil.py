@@ -26,6 +26,7 @@ STEEPNESS = 10
 MOST_SHOTS = 5  # in an episode; a class's other images are queries
 REFIT_STEPS = {2: 10, 3: 50}  # by the mode
 REFIT_LR, REFIT_DECAY = 0.01, 5e-4
+SPREAD_STEPS, SPREAD_LR = 100, 0.1
 
 
 class Cfscil(Episodic):
@@ -35,7 +36,7 @@ class Cfscil(Episodic):
     stores: ClassVar[str] = "a mean feature a class, and a linear layer"
     departures: ClassVar[str] = (
         "at most 2,000 episodes at rate 0.001 but for its official recipes; no future classes in "
-        "an episode; each session's momentum starts at rest"
+        "an episode; each session's momentum starts at rest; lower rates for short vectors"
     )
     version: ClassVar[int | str] = 2
     recipe: ClassVar[Recipe] = Recipe(120, 128, 0.01, decay_at=(0.25, 0.5, 0.75))
@@ -128,7 +129,8 @@ class CfscilHead(PrototypeHead):
 
         names = ("projection.weight", "projection.bias")
         layer, options = [self.state[name] for name in names], {"weight_decay": REFIT_DECAY}
-        fitted = descend(layer, misfit, REFIT_STEPS[self.mode], REFIT_LR, NESTEROV | options)
+        lr = _steady(REFIT_LR, start)
+        fitted = descend(layer, misfit, REFIT_STEPS[self.mode], lr, NESTEROV | options)
         self.state.update(zip(names, fitted, strict=True))
 
     def prepare(self, embeddings: Tensor) -> Tensor:
@@ -152,4 +154,9 @@ def spread_apart(start: Tensor) -> Tensor:
         crowding = masked_mean(2 * (4 * similarities(vectors, vectors)).cosh() - 2, pairs)
         return crowding + 1 - cosine_similarity(vectors.tanh(), start.tanh()).mean()
 
-    return descend([start], loss, 100, 0.1, NESTEROV)[0]
+    return descend([start], loss, SPREAD_STEPS, _steady(SPREAD_LR, start), NESTEROV)[0]
+
+
+def _steady(lr: float, vectors: Tensor) -> float:
+    """The rate, lowered for vectors shorter than 1, which a step would turn wildly."""
+    return lr * min(1, float(vectors.square().sum(1).min()))

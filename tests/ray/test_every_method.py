@@ -22,8 +22,8 @@ pytestmark = pytest.mark.usefixtures("ray_started")
 SPACES = Path(__file__).parents[2] / "search_spaces"
 # Fixed batch norm takes the place of equal statistics. The shares of 7 images are unequal.
 SETTINGS = TINY | BRIEF | {"train.batch_norm": "fixed", "train.batch_size": 7, "draws": 1}
-# FACT mixes a worker's own images, and C-FSCIL's episodes use a worker's own statistics.
-SAME_ON_ANY_WORKERS = [n for n in BUILT_IN if METHODS[n].recipe and n not in ("fact", "cfscil")]
+# FACT mixes a worker's own images.
+SAME_ON_ANY_WORKERS = [n for n in BUILT_IN if METHODS[n].recipe and n != "fact"]
 
 
 @pytest.fixture(scope="module")

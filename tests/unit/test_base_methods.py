@@ -137,6 +137,17 @@ def test_cfscils_third_mode_turns_the_classes_towards_right_angles(embeddings):
     assert third < 0.95 * first
 
 
+@pytest.mark.parametrize("mode", [2, 3])
+def test_cfscils_scores_of_short_features_do_not_hang_on_rounding(embeddings, mode):
+    layer = {"weight": torch.randn(cfscil.WIDTH, WIDTH) / 20, "bias": torch.zeros(cfscil.WIDTH)}
+    method, short = METHODS["cfscil"](mode=mode), embeddings / 50
+    first, second = (
+        taught(method.make_head(prefixed("projection.", layer)), features)(short)
+        for features in (short, short * (1 + 1e-6 * torch.randn_like(short)))
+    )
+    torch.testing.assert_close(first, second, atol=1e-3, rtol=0)
+
+
 def test_wang_bounds_its_features_smooths_its_labels_and_fits_only_new_rows(images, embeddings):
     objective, batch = last_stage(images, "wang2024")
     features = objective.method.features(objective.backbone, 50 * batch.images)
