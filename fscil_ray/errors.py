@@ -42,6 +42,10 @@ class Failure:
     kind: Literal["error", "memory", "card", "numbers", "lost", "disk", "pruned"] = "error"
     details: str = field(default="", compare=False)  # for the log
 
+    def spoils(self, gpus: float) -> bool:
+        """Whether its workers should take no further job. After a CUDA error, any would fail."""
+        return self.kind == "lost" or (gpus > 0 and self.kind != "pruned")
+
     @classmethod
     def of(cls, error: BaseException) -> "Failure":
         reason, details = describe(error), "".join(traceback.format_exception(error))

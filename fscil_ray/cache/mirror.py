@@ -5,9 +5,11 @@ its own cache, once.
 """
 
 import uuid
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Protocol, TypeVar
 
 from fscil_ray.cache.folder import Cache
 from fscil_ray.cache.keys import key_of
@@ -16,12 +18,13 @@ from fscil_ray.cache.upkeep import size_limit, trim
 PART_BYTES = 8 * 2**20
 IN_USE_SECONDS = 600  # a copy that a worker was given this recently may not be open yet
 
+Value = TypeVar("Value")
 Stamp = tuple[int, int]  # size and time: a model that is trained again has another
 
 
 @dataclass(frozen=True)
 class Origin(Cache):
-    """Runs in the driver. Each call may safely arrive twice."""
+    """The driver's cache, with what a mirror needs to copy files in parts."""
 
     def stamp(self, name: str) -> Stamp:
         facts = (self.root / name).stat()
@@ -52,21 +55,29 @@ class Origin(Cache):
             path.replace(self.root / name)
 
 
+class AtOrigin(Protocol):
+    """Carries out a request in the driver."""
+
+    def __call__(self, request: Callable[[Origin], Value]) -> Value: ...
+
+
 @dataclass(frozen=True)
 class Mirror(Cache):
-    origin: Origin = field(kw_only=True)  # or a stand-in that forwards the calls
+    """Sends each request to the driver, and keeps a copy of each file that it fetches."""
+
+    at_origin: AtOrigin = field(kw_only=True)
 
     def has(self, name: str) -> bool:
-        return self.origin.has(name)
+        return self.at_origin(lambda origin: origin.has(name))
 
     def names(self, folder: str) -> list[str]:
-        return self.origin.names(folder)
+        return self.at_origin(lambda origin: origin.names(folder))
 
     def facts(self, name: str) -> dict[str, str]:
-        return self.origin.facts(name)
+        return self.at_origin(lambda origin: origin.facts(name))
 
     def fetch(self, name: str) -> Path:
-        stamp = size, _ = self.origin.stamp(name)
+        stamp = size, _ = self.at_origin(lambda origin: origin.stamp(name))
         key = key_of(name, stamp)
         own, copy = Cache(self.root), f"copies/{key}{Path(name).suffix}"
         (own.books("used") / key).touch()
@@ -75,14 +86,20 @@ class Mirror(Cache):
                 trim(own, max(1, size_limit() - size), IN_USE_SECONDS)
                 with own.writing(copy) as draft, draft.open("wb") as file:
                     for offset in range(0, size, PART_BYTES):
-                        file.write(self.origin.read_part(name, stamp, offset))
+                        file.write(self._read_part(name, stamp, offset))
         return own.fetch(copy)
 
     def write(self, name: str, content: bytes) -> None:
         draft = uuid.uuid4().hex
         for offset in range(0, len(content), PART_BYTES):
-            self.origin.write_part(draft, offset, content[offset : offset + PART_BYTES])
-        self.origin.commit(draft, name)
+            self._write_part(draft, offset, content[offset : offset + PART_BYTES])
+        self.at_origin(lambda origin: origin.commit(draft, name))
 
     def remove(self, name: str) -> None:
-        self.origin.remove(name)
+        self.at_origin(lambda origin: origin.remove(name))
+
+    def _read_part(self, name: str, stamp: Stamp, offset: int) -> bytes:
+        return self.at_origin(lambda origin: origin.read_part(name, stamp, offset))
+
+    def _write_part(self, draft: str, offset: int, part: bytes) -> None:
+        self.at_origin(lambda origin: origin.write_part(draft, offset, part))

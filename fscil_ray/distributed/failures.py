@@ -20,9 +20,9 @@ def failure_of(error: BaseException) -> Failure:
     )
 
 
-def result_of(call: Any) -> Any:
-    """A remote call's value, or why it failed."""
+def result_of(*calls: Any) -> Any:
+    """The value of the last of these remote calls, or why the first to fail did."""
     try:
-        return ray.get(call)
+        return ray.get(list(calls))[-1]
     except RayError as error:
         return failure_of(error)

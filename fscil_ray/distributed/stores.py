@@ -1,78 +1,65 @@
-"""Store actors, which hold the prototypes while they run a model's sessions."""
+"""Store actors, which hold a model's prototypes while its sessions are added and scored."""
 
-import uuid
-from collections import Counter
-from typing import Any, NamedTuple, Self, cast
+from typing import Any
 
 import ray
 import torch
-from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
+from ray import ObjectRef
 
-from fscil_ray.data.split import Role
-from fscil_ray.distributed.link import Link
-from fscil_ray.distributed.shares import Work, work_on_a_device
-from fscil_ray.experiment.job import Job
+from fscil_ray.distributed.context import Assignment, WorkerContext
 from fscil_ray.experiment.placement import Placement
-from fscil_ray.experiment.sessions import Outcome, run_sessions
+from fscil_ray.experiment.sessions import JobStore, Outcome, open_store, session_steps, use_device
+from fscil_ray.hardware import CPU
 
-RESTARTS = 3
 
-
-# A store reserves no CPU: its work is milliseconds, and a reservation could starve the workers.
-# It asks for a token of memory, as Ray puts an actor that asks for nothing on a random node.
-@ray.remote(num_cpus=0, memory=2**20, max_restarts=RESTARTS, max_task_retries=-1)
 class StoreActor:
-    """Serves one model at a time, and is reused, since starting one costs seconds.
+    """Holds one job's prototypes at a time, and is reused, since starting one takes seconds.
 
-    Ray reruns only the constructor and the interrupted call after a crash. The call starts its
-    sessions over, or from their snapshot if they train, so it neither loses nor doubles a class.
+    One that dies is not restarted, as it would wake up empty. Its job goes to a new one, which
+    repeats the sessions to the same numbers. Sessions that train go on from their snapshot.
     """
 
-    def __init__(self) -> None:
-        torch.set_num_threads(1)
+    def __init__(self, context: WorkerContext, placement: Placement | None) -> None:
+        self.context, self.placement = context, placement
+        self.store: JobStore | None = None
 
-    def run_sessions(self, job: Job, role: Role, link: Link, keep_head: bool = False) -> Outcome:
-        return run_sessions(link.adopt(job), role, keep_head)
+    def open(self, assignment: Assignment) -> None:
+        """Embeds or trains what the cache still lacks, and loads the job's embeddings."""
+        self.store, job, device = None, self.context.local_job(assignment), CPU
+        if self.placement and (assignment.computes or job.scores_on_gpu):
+            device = self.placement.take_device()
+            use_device(job, device, self.context.board(assignment), role=assignment.role)
+        torch.set_num_threads(1)  # so that scores round alike on any node
+        self.store = open_store(job, assignment.role, device)
 
-    def use_device(
-        self, work: Work, placement: Placement, link: Link, jobs: list[Job]
-    ) -> list[Any]:
-        """For sessions that train the backbone, and for heavy heads."""
-        return work_on_a_device(work, placement, link, jobs)
+    def add_session(self, draw: int, session: int) -> None:
+        assert self.store, "no job is open"
+        self.store.add_session(draw, session)
+
+    def score(self, keep_head: bool) -> Outcome:
+        assert self.store, "no job is open"
+        return self.store.score(keep_head)
 
 
-class Store(NamedTuple):
-    name: str  # by which workers find it
-    actor: Any
-    node: str
+class Store:
+    """Starts a store actor. With a placement it holds a device, and without one nothing."""
 
+    def __init__(self, context: WorkerContext, placement: Placement | None = None) -> None:
+        # A token of memory keeps it near its caller: Ray puts an actor that asks for none anywhere.
+        needs: dict[str, Any] = {"num_cpus": 0, "memory": 2**20}
+        if placement:
+            needs = {"num_cpus": placement.threads, "num_gpus": placement.gpus}
+            needs["label_selector"] = placement.label_selector
+        outside_a_trial = ray.remote(scheduling_strategy="DEFAULT", **needs)
+        self.actor = outside_a_trial(StoreActor).remote(context, placement)
 
-class Stores:
-    """One for each slot, started when first asked for, and spread over the nodes that compute."""
+    def start(self, assignment: Assignment) -> list[ObjectRef]:
+        """Queues the calls that take the job through its sessions. The last gives its outcome."""
+        return [
+            self.actor.open.remote(assignment),
+            *(self.actor.add_session.remote(*step) for step in session_steps(assignment.job)),
+            self.actor.score.remote(assignment.keep_head),
+        ]
 
-    def __init__(self) -> None:
-        self._by_slot: dict[int, Store] = {}
-
-    def __getitem__(self, slot: int) -> Store:
-        if slot not in self._by_slot:
-            alive = [node for node in ray.nodes() if node["Alive"]]
-            computing = [node for node in alive if node["Resources"].get("CPU")] or alive
-            held = Counter(store.node for store in self._by_slot.values())
-            node = min((node["NodeID"] for node in computing), key=held.__getitem__)
-            name = f"store-{uuid.uuid4().hex}"
-            there = NodeAffinitySchedulingStrategy(node, soft=True)
-            actor = cast(Any, StoreActor).options(name=name, scheduling_strategy=there).remote()
-            self._by_slot[slot] = Store(name, actor, node)
-        return self._by_slot[slot]
-
-    def renew(self, slot: int) -> None:
-        """For a store that may have used up its restarts."""
-        if store := self._by_slot.pop(slot, None):
-            ray.kill(store.actor)
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *details: object) -> None:
-        for slot in list(self._by_slot):
-            self.renew(slot)
+    def close(self) -> None:
+        ray.kill(self.actor)

@@ -1,64 +1,114 @@
-"""Base training on Ray Train: one `fit()` for each group of workers, shared by its models."""
+"""Base training on Ray Train. A `fit()` takes long to start, so one serves model after model."""
 
+import asyncio
+import math
 import tempfile
 import uuid
-from dataclasses import dataclass
 from typing import Any
 
-import ray.train
-from ray.train.torch import TorchTrainer, get_device
+import ray
+from ray import ObjectRef
 
+from fscil_ray.backbones.backbone import Backbone
+from fscil_ray.distributed.context import Assignment, WorkerContext
 from fscil_ray.distributed.failures import failure_of
-from fscil_ray.distributed.link import Link
-from fscil_ray.distributed.rendezvous import Rendezvous
-from fscil_ray.distributed.shares import work_through
-from fscil_ray.errors import Failure
-from fscil_ray.experiment.base_model import Review, train_base_model
-from fscil_ray.experiment.embeddings import embed
+from fscil_ray.distributed.ray_internals import ON_HEAD
+from fscil_ray.errors import Failure, JobError
+from fscil_ray.experiment.base_model import train_base_model, training_history
 from fscil_ray.experiment.job import Job
 from fscil_ray.experiment.placement import Placement
+from fscil_ray.experiment.sessions import use_device
+from fscil_ray.training.checkpoints import History
 from fscil_ray.training.worker import Worker
 
 RESTARTS = 2
+CLOSING_SECONDS = 20
+REPORTS_PER_TRAINING = 10  # each may wait for Train's controller, which short epochs would feel
 
 
-@dataclass(frozen=True)
-class Launch:
-    jobs: list[Job]
-    placement: Placement
-    link: Link
-    digests: dict[str, list[str]]  # to embed, by embedding key
-    review: Review | None = None
+class TrainGroup:
+    """Starts a group of Train workers, which trains each assignment that it is given."""
+
+    def __init__(self, context: WorkerContext, placement: Placement) -> None:
+        on_head = ray.remote(num_cpus=0, resources=ON_HEAD, scheduling_strategy="DEFAULT")
+        self.actor = on_head(TrainerActor).remote(context, placement)
+
+    def start(self, assignment: Assignment) -> list[ObjectRef]:
+        """Queues the call, which gives None once the base model is trained, or else a failure."""
+        return [self.actor.train.remote(assignment)]
+
+    def close(self) -> None:
+        ray.wait([self.actor.close.remote()], timeout=CLOSING_SECONDS)
+        ray.kill(self.actor)
 
 
-def train_group(launch: Launch) -> list[Failure | None] | Failure:
-    """Trains the jobs one after another on one group of workers, as `work_through` does.
+class TrainerActor:
+    """Runs `fit()`, and holds the current assignment, so that restarted workers find it again."""
 
-    A single failure means that the whole group went down.
-    """
-    placement = launch.placement
-    # Train keeps nothing of ours there, and only this node looks: checkpoints go to the cache.
-    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as storage:
-        trainer = TorchTrainer(
-            _train_on_worker,
-            train_loop_config={"launch": launch},
-            torch_config=Rendezvous(backend="nccl" if placement.gpus else "gloo"),
-            scaling_config=ray.train.ScalingConfig(
-                num_workers=placement.workers,
-                use_gpu=bool(placement.gpus),
-                resources_per_worker=placement.worker_resources,
-                label_selector=placement.label_selector,
-            ),
-            run_config=ray.train.RunConfig(
-                name=uuid.uuid4().hex,
-                storage_path=storage,
-                failure_config=ray.train.FailureConfig(max_failures=RESTARTS),
-            ),
+    def __init__(self, context: WorkerContext, placement: Placement) -> None:
+        self.context, self.placement = context, placement
+        self._fitting: asyncio.Task[Failure | None] | None = None
+        self._current: asyncio.Future[Assignment | None] | None = None
+
+    async def train(self, assignment: Assignment) -> Failure | None:
+        if self._fitting is None:
+            self._fitting = asyncio.create_task(asyncio.to_thread(self._fit, _own_handle()))
+        self._result: asyncio.Future[Failure | None] = asyncio.Future()
+        self._next().set_result(assignment)
+        await asyncio.wait([self._result, self._fitting], return_when=asyncio.FIRST_COMPLETED)
+        return (self._result if self._result.done() else self._fitting).result()
+
+    async def assignment(self) -> Assignment | None:
+        """Waits for one. None ends the workers."""
+        return await self._next()
+
+    async def hand_in(self, failure: Failure | None) -> None:
+        self._current = None
+        self._result.set_result(failure)
+
+    async def close(self) -> None:
+        if self._fitting and not self._fitting.done():
+            self._next().set_result(None)
+            await self._fitting
+
+    def _next(self) -> "asyncio.Future[Assignment | None]":
+        self._current = self._current or asyncio.Future()
+        return self._current
+
+    def _fit(self, trainer: Any) -> Failure | None:
+        """Returns when the group is closed, or with the failure that brought it down."""
+        # These imports take seconds, which only this actor pays.
+        from ray.train import FailureConfig, RunConfig, ScalingConfig, TrainingFailedError
+        from ray.train.torch import TorchTrainer
+
+        from fscil_ray.distributed.rendezvous import Rendezvous
+
+        placement = self.placement
+        scaling = ScalingConfig(
+            num_workers=placement.workers,
+            use_gpu=bool(placement.gpus),
+            resources_per_worker=placement.worker_resources,
+            label_selector=placement.label_selector,
         )
-        try:
-            return trainer.fit().return_value
-        except ray.train.TrainingFailedError as error:
-            return _root_cause(error)
+        # Train keeps nothing of ours there, and only this node looks: checkpoints go to the cache.
+        with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as storage:
+            try:
+                TorchTrainer(
+                    _serve_assignments,
+                    train_loop_config={"trainer": trainer, "context": self.context},
+                    torch_config=Rendezvous(backend="nccl" if placement.gpus else "gloo"),
+                    scaling_config=scaling,
+                    run_config=RunConfig(
+                        uuid.uuid4().hex, storage, failure_config=FailureConfig(RESTARTS)
+                    ),
+                ).fit()
+            except TrainingFailedError as error:
+                return _root_cause(error)
+        return None
+
+
+def _own_handle() -> Any:
+    return ray.get_runtime_context().current_actor
 
 
 def _root_cause(error: Exception) -> Failure:
@@ -68,24 +118,46 @@ def _root_cause(error: Exception) -> Failure:
     return min(failures, key=lambda failure: failure.kind == "error")
 
 
-def _train_on_worker(config: dict[str, Any]) -> list[Failure | None]:
-    launch: Launch = config["launch"]
-    link, context = launch.link, ray.train.get_context()
-    # Train shows each worker all the GPUs of its group on that node.
-    device = launch.placement.take_device(get_device().index if launch.placement.gpus else None)
-    worker = Worker(device, context.get_world_rank(), context.get_world_size())
-    if worker.leads:
-        link.reservations.note(link.board.prefix, ray.util.get_current_placement_group())
-    jobs = [link.adopt(job) for job in launch.jobs]
+def _serve_assignments(config: dict[str, Any]) -> None:
+    """The loop of each Train worker."""
+    from ray.train.collective import barrier
+    from ray.train.torch import get_device
 
-    def train(job: Job) -> None:
-        number = next(number for number, other in enumerate(jobs) if other is job)
-        alike = sum(other.method == job.method for other in jobs[number:])
-        board = link.board
-        if len(jobs) > 1:
-            board = board.within(f"Model {number + 1} of {len(jobs)}")
-        train_base_model(job, worker, board, launch.review, alike)
-        if worker.count == 1:  # spares a task its start, and no other worker has to wait
-            embed(job, launch.digests.get(job.embedding_key, []), worker.device, board)
+    trainer, group = config["trainer"], ray.train.get_context()
+    while assignment := ray.get(trainer.assignment.remote()):
+        placement, failure = assignment.placement, None
+        # Train shows each worker all the GPUs of its group on that node.
+        device = placement.take_device(get_device().index if placement.gpus else None)
+        worker = Worker(device, group.get_world_rank(), group.get_world_size())
+        try:
+            _train(assignment, config["context"], worker)
+        except Exception as error:
+            # A JobError is raised on all workers at once. After any other, peers wait for ever.
+            if worker.count > 1 and not isinstance(error, JobError):
+                raise
+            failure = Failure.of(error)
+        barrier()  # all have this assignment
+        if worker.leads:
+            ray.get(trainer.hand_in.remote(failure))
+        barrier()  # and none will take it again
 
-    return work_through(jobs, train, launch.placement)
+
+def _train(assignment: Assignment, context: WorkerContext, worker: Worker) -> None:
+    job, board = context.local_job(assignment), context.board(assignment)
+    context.note_placement_group(assignment.ticket)
+
+    def report(history: History) -> None:
+        ray.train.report({"model": job.label, "epoch": len(history), **history[-1]})
+
+    def review(job: Job, backbone: Backbone, history: History) -> None:
+        assert job.recipe is not None
+        if len(history) % math.ceil(job.recipe.epochs / REPORTS_PER_TRAINING) == 0:
+            report(history)
+        if worker.leads:
+            context.review(assignment, job, backbone, history)
+
+    train_base_model(job, worker, board, review, assignment.placement.models)
+    worker.follow_leader(None)  # who writes the model
+    report(training_history(job))
+    if worker.count == 1:  # it has the model's images at hand, and no other worker has to wait
+        use_device(job, worker.device, board, role=assignment.role)

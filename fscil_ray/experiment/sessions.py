@@ -1,13 +1,14 @@
 """Takes a job's head through the sessions of each draw."""
 
 import time
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
+from itertools import product
 
 import numpy as np
 import torch
 
-from fscil_ray.data.split import LabelledImages, Role
+from fscil_ray.cache.keys import key_of
+from fscil_ray.data.split import Role
 from fscil_ray.errors import Failure
 from fscil_ray.evaluation.metrics import Metrics, session_metrics
 from fscil_ray.evaluation.store import PrototypeStore
@@ -23,7 +24,7 @@ from fscil_ray.training.checkpoints import History
 
 @dataclass(frozen=True)
 class Outcome:
-    """Its times are the true costs, whether or not the work came from the cache."""
+    """A job's scores. Its times are the true costs, whether or not work came from the cache."""
 
     metrics: list[list[Metrics]]  # by draw, then session
     predicted: np.ndarray  # (draws, queries), at the last session
@@ -34,50 +35,158 @@ class Outcome:
 
 
 Result = Outcome | Failure
-Draw = tuple[list[np.ndarray], State]  # the predictions after each session, and the final head
 
 
-def needs_device(job: Job, role: Role) -> bool:
-    """Whether anything is left to train or embed."""
+def product_keys(job: Job, role: Role) -> list[str]:
+    """The keys of the job's base model, and of the embeddings or trained sessions made from it."""
+    if not job.method.learns_in_sessions:
+        return [job.model_key, job.embedding_key]
+    protocol, settings = job.split.protocol, job.method.model_dump()
+    return [job.model_key, key_of(job.model_key, settings, protocol.ways, protocol.shots, role)]
+
+
+def missing_products(job: Job, role: Role) -> list[str]:
+    """The keys of what is left to train or embed."""
+    model, later = product_keys(job, role)
     if job.needs_training:
-        return True
+        return [model, later]
     if job.method.learns_in_sessions:
-        return bool(unlearned_draws(job, role))
-    return bool(unembedded(job, job.digests(role)))
+        return [later] if unlearned_draws(job, role) else []
+    return [later] if unembedded(job, job.digests(role)) else []
 
 
 def use_device(
     job: Job, device: torch.device, board: ProgressBoard = SILENT, *, role: Role
 ) -> None:
-    """All that comes after the base training and needs the backbone."""
+    """Embeds the job's images, or trains its sessions, unless the cache has them."""
     if job.method.learns_in_sessions:
         learn_sessions(job, role, device, board)
     else:
         embed(job, job.digests(role), device, board)
 
 
+def session_steps(job: Job) -> list[tuple[int, int]]:
+    """Each draw and session, in the order in which a store takes them."""
+    return list(product(range(job.draws), range(len(job.split.protocol.sessions))))
+
+
+class JobStore:
+    """Holds a job's head while it goes through the sessions of each draw, and scores it."""
+
+    def __init__(self, job: Job, role: Role, history: History) -> None:
+        self.job, self.role, self.steps, self.steps_done = job, role, session_steps(job), 0
+        self.labels = np.array(job.split.queries(role).labels)
+        self.seconds = self.training_seconds = sum(epoch["seconds"] for epoch in history)
+        self.inference_ms = 0.0
+        self.metrics: list[list[Metrics]] = []
+        self.last_predicted: list[np.ndarray] = []
+        self.first_head: dict[str, np.ndarray] = {}
+
+    def add_session(self, draw: int, session: int) -> None:
+        """Teaches the draw's head one session's classes. A repeat changes nothing."""
+        sessions = len(self.job.split.protocol.sessions)
+        if (step := draw * sessions + session) < self.steps_done:
+            return
+        if step > self.steps_done:
+            raise ValueError(f"Session {session} of draw {draw} came out of turn.")
+        started = time.perf_counter()
+        self._teach(draw, session)
+        if session + 1 == sessions:
+            self._count(*self._answers(draw))
+        self.seconds += time.perf_counter() - started
+        self.steps_done += 1
+
+    def score(self, keep_head: bool = False) -> Outcome:
+        """The outcome of all draws. With `keep_head`, it holds the first draw's head."""
+        if self.steps_done < len(self.steps):
+            raise ValueError("The store has not had all of its sessions.")
+        predicted, head = np.stack(self.last_predicted), self.first_head if keep_head else {}
+        times = self.seconds, self.training_seconds, self.inference_ms
+        return Outcome(self.metrics, predicted, head, *times)
+
+    def run_through(self, keep_head: bool = False) -> Outcome:
+        """Adds every session, and scores."""
+        for draw, session in self.steps:
+            self.add_session(draw, session)
+        return self.score(keep_head)
+
+    def _teach(self, draw: int, session: int) -> None:
+        raise NotImplementedError
+
+    def _answers(self, draw: int) -> tuple[list[np.ndarray], State]:
+        """The draw's predictions after each session, and its final head."""
+        raise NotImplementedError
+
+    def _count(self, predicted: list[np.ndarray], head: State) -> None:
+        labels, base_classes = self.labels, self.job.split.protocol.base_classes
+        self.metrics.append([session_metrics(labels[: len(p)], p, base_classes) for p in predicted])
+        self.last_predicted.append(predicted[-1].astype(np.int32))
+        if not self.first_head:
+            self.first_head = {name: tensor.cpu().numpy() for name, tensor in head.items()}
+
+
+class HeadStore(JobStore):
+    """For a backbone that stays as it is. The draws share the base session."""
+
+    def __init__(
+        self,
+        job: Job,
+        role: Role,
+        embeddings: Embeddings,
+        history: History,
+        extra: State,
+        device: torch.device,
+    ) -> None:
+        super().__init__(job, role, history)
+        self.embeddings = embeddings
+        self.seconds += embeddings.seconds
+        self.inference_ms = 1000 * embeddings.seconds / len(embeddings.values)
+        queries = embeddings.of(job.split.queries(role).digests)
+        queries = queries.to(device if job.scores_on_gpu else CPU)
+        self.base = PrototypeStore(job.method.make_head(extra), queries, self.labels)
+        self.prototypes, self.supports = self.base, job.supports(0)
+
+    def _teach(self, draw: int, session: int) -> None:
+        if session == 0:
+            self.prototypes, self.supports = self.base, self.job.supports(draw)
+        if session == len(self.prototypes.seen):  # or it is the base session, already learned
+            images = self.supports[session]
+            embedded = self.embeddings.of(images.digests)
+            self.prototypes.add_session(session, embedded, torch.tensor(images.labels))
+        if session == 0:
+            self.prototypes = self.base.branch()
+
+    def _answers(self, draw: int) -> tuple[list[np.ndarray], State]:
+        return self.prototypes.predictions(), self.prototypes.head.state
+
+
+class TrainedStore(JobStore):
+    """For sessions that train the backbone. `use_device` has left their answers in the cache."""
+
+    def _teach(self, draw: int, session: int) -> None:
+        pass
+
+    def _answers(self, draw: int) -> tuple[list[np.ndarray], State]:
+        learned, _ = recall(self.job, self.role, draw)
+        self.seconds += learned.seconds
+        self.inference_ms = self.inference_ms or learned.inference_ms
+        return [predicted.numpy() for predicted in learned.predicted], learned.head
+
+
+def open_store(job: Job, role: Role, device: torch.device = CPU) -> JobStore:
+    """A store on what the cache holds for the job. Only a heavy head is put on `device`."""
+    history = training_history(job)
+    if job.method.learns_in_sessions:
+        return TrainedStore(job, role, history)
+    embeddings = load_embeddings(job, job.digests(role))
+    return HeadStore(job, role, embeddings, history, trained_extra(job), device)
+
+
 def run_sessions(
     job: Job, role: Role, keep_head: bool = False, device: torch.device = CPU
 ) -> Outcome:
-    """Scores every draw from what the cache holds. Only a heavy head is put on `device`."""
-    history = training_history(job)
-    if job.method.learns_in_sessions:
-        learned = [recall(job, role, draw)[0] for draw in range(job.draws)]
-        draws = (([p.numpy() for p in draw.predicted], draw.head) for draw in learned)
-        seconds = sum(draw.seconds for draw in learned)
-        outcome = _outcome(job, role, draws, history, seconds, learned[0].inference_ms)
-    else:
-        embeddings = load_embeddings(job, job.digests(role))
-        outcome = score(job, role, embeddings, history, trained_extra(job), device)
-    return outcome if keep_head else replace(outcome, first_head={})
-
-
-def score_on_device(
-    job: Job, device: torch.device, board: ProgressBoard, *, role: Role, keep_head: bool = False
-) -> Outcome:
-    """`run_sessions` for a heavy head, which takes long enough to be shown."""
-    with board.task(f"Sessions of {job.label}", 1):
-        return run_sessions(job, role, keep_head, device)
+    """Scores every draw in this process, from what the cache holds."""
+    return open_store(job, role, device).run_through(keep_head)
 
 
 def score(
@@ -88,41 +197,5 @@ def score(
     extra: State,
     device: torch.device = CPU,
 ) -> Outcome:
-    queries = job.split.queries(role)
-
-    def teach(store: PrototypeStore, session: int, images: LabelledImages) -> None:
-        store.add_session(session, embeddings.of(images.digests), torch.tensor(images.labels))
-
-    def draws() -> Iterator[Draw]:
-        head = job.method.make_head(extra)
-        asked = embeddings.of(queries.digests).to(device if job.scores_on_gpu else CPU)
-        base = PrototypeStore(head, asked, np.array(queries.labels))
-        teach(base, 0, job.base_images)
-        for draw in range(job.draws):
-            store = base.branch()
-            for session, images in enumerate(job.supports(draw)[1:], 1):
-                teach(store, session, images)
-            yield store.predictions(), store.head.state
-
-    inference_ms = 1000 * embeddings.seconds / len(embeddings.values)
-    return _outcome(job, role, draws(), history, embeddings.seconds, inference_ms)
-
-
-def _outcome(
-    job: Job,
-    role: Role,
-    draws: Iterable[Draw],
-    history: History,
-    device_seconds: float,
-    inference_ms: float,
-) -> Outcome:
-    started = time.perf_counter()
-    labels, base_classes = np.array(job.split.queries(role).labels), job.split.protocol.base_classes
-    metrics, last_predicted, first_head = [], [], dict[str, np.ndarray]()
-    for predicted, head in draws:
-        metrics.append([session_metrics(labels[: len(p)], p, base_classes) for p in predicted])
-        last_predicted.append(predicted[-1].astype(np.int32))
-        first_head = first_head or {name: tensor.cpu().numpy() for name, tensor in head.items()}
-    training = sum(epoch["seconds"] for epoch in history)
-    seconds = training + device_seconds + time.perf_counter() - started
-    return Outcome(metrics, np.stack(last_predicted), first_head, seconds, training, inference_ms)
+    """Scores every draw on embeddings that are not in the cache, as in mid-training."""
+    return HeadStore(job, role, embeddings, history, extra, device).run_through(keep_head=True)

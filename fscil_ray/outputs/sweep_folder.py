@@ -11,7 +11,7 @@ from fscil_ray.outputs.ledger import TRIALS, read_trials
 from fscil_ray.outputs.replacing import check_replaceable, write_output
 from fscil_ray.outputs.trial import Trial, best_per_base_count, pareto_front, ranked
 
-WINNER = "best.yaml"
+WINNER, STUDY, TUNE_LOGS = "best.yaml", "optuna.journal", "tune"
 
 
 @dataclass(frozen=True)
@@ -55,7 +55,9 @@ class Sweep:
         if self.best_config is None:
             raise UserError(f"{self.folder} has no winner to save yet.")
         file, content = locate(path), self.best_config.read_bytes()
-        if str(file) in (str(self.folder / name) for name in (MANIFEST, TRIALS, "split.parquet")):
+        if str(file) in (
+            str(self.folder / name) for name in (MANIFEST, TRIALS, STUDY, "split.parquet")
+        ):
             raise UserError(f"{file} is a part of the sweep. Choose another name.")
         if not (file.exists() and file.read_bytes() == content):
             check_replaceable(file, kind="winner", force=force)

@@ -49,6 +49,11 @@ class Trial:
         return (self.objective or 0, *rest)
 
 
+def searched_seconds(trials: Iterable[Trial]) -> float:
+    """How long a sweep has searched, over all the commands that resumed it."""
+    return max((trial.ended_at or 0 for trial in trials), default=0)
+
+
 def ranked(trials: Iterable[Trial], objectives: Sequence[str]) -> list[Trial]:
     """The finished trials, best first. Further objectives, then the earlier number, break ties."""
     finished = (trial for trial in trials if trial.status == "finished")

@@ -4,23 +4,25 @@ from fscil_ray.experiment.capacity import Capacity, describe_nodes
 from fscil_ray.experiment.placement import Lacking
 from fscil_ray.outputs.forecast import Forecast, PlannedTrial
 from fscil_ray.outputs.trial import Trial
-from fscil_ray.search.sampler import Sampler
+from fscil_ray.search.space import MOST_TRIALS
+from fscil_ray.search.study import Study
 from fscil_ray.search.trials import TrialPlanner
 
 
 def forecast(
     planner: TrialPlanner, earlier: list[Trial], total: int, capacity: Capacity
 ) -> Forecast:
+    """Lists the trials that can be known beforehand, with their trainings and resources."""
     space, dimensions = planner.space, planner.space.dimensions
-    sampler, taken = Sampler(space, earlier), {trial.number for trial in earlier}
+    study, taken = Study(space, earlier), {trial.number for trial in earlier}
     numbers = [number for number in range(total) if number not in taken]
-    # TPE's later proposals depend on the results, unless it is to try every point anyway.
-    exhaustive = space.file.sampler == "grid" or total >= dimensions.size
-    listed = numbers if exhaustive else numbers[: max(0, sampler.opening - sampler.finished)]
+    # Proposals after the opening depend on the results, unless every point is to be tried anyway.
+    is_blind = space.file.sampler in ("qmc", "random") and total < MOST_TRIALS
+    is_known = is_blind or space.file.sampler == "grid" or total >= dimensions.size
+    designed = study.sampler.opening - sum(trial.status == "finished" for trial in earlier)
+    listed = numbers if is_known else numbers[: max(0, designed)]
     trials = [trial for trial in earlier if trial.status == "failed"]
-    for number in listed:
-        if (values := sampler.propose(number)) is not None:
-            trials.append(Trial(number, dimensions.point(values), tied=dimensions.tied(values)))
+    trials += filter(None, map(study.ask, listed))
 
     planned, to_train, cached = [], set[str](), set[str]()
     for trial in trials:

@@ -7,8 +7,8 @@ from typing import Any
 from fscil_ray.config.schema import SPEED_ONLY
 from fscil_ray.config.sources import flatten
 from fscil_ray.outputs.sweep_folder import Sweep
+from fscil_ray.outputs.trial import searched_seconds
 from fscil_ray.search.dimensions import Dimension, Range
-from fscil_ray.search.progression import searched_seconds
 from fscil_ray.search.space import SearchSpace
 from fscil_ray.search.trials import TrialPlanner
 

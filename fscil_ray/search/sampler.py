@@ -1,19 +1,19 @@
-"""Proposes each trial's values: a grid in order, or a designed opening and then Optuna's TPE."""
+"""An Optuna sampler that never repeats a point. It wraps the one that the space names."""
 
 import random
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from typing import Any
 
-import optuna
+from optuna import Study, samplers
 from optuna.distributions import (
     BaseDistribution,
     CategoricalDistribution,
     FloatDistribution,
     IntDistribution,
 )
-from optuna.samplers import BaseSampler, RandomSampler, TPESampler
-from optuna.trial import TrialState, create_trial
+from optuna.trial import FrozenTrial, TrialState
 
 from fscil_ray.outputs.trial import Trial
 from fscil_ray.search.dimensions import Dimension, Range, Values
@@ -22,91 +22,111 @@ from fscil_ray.search.space import SearchSpace
 
 CANDIDATES = 100  # for each trial of the opening
 MOST_DESIGNED = 48  # where more start before the opening has finished, the rest are random
-INFORMED_TRIES = 3  # TPE's proposals that may be repeats, before a uniform one is taken
+POPULATION = 10  # of NSGA-II, whose own default of 50 would outlast most sweeps
+
+# Each takes a seed. The opening stands in for the random start of the first two.
+NAMED: dict[str, Callable[..., samplers.BaseSampler]] = {
+    "tpe": partial(samplers.TPESampler, n_startup_trials=1, multivariate=True, group=True),
+    "gp": partial(samplers.GPSampler, n_startup_trials=1),
+    "nsga2": partial(samplers.NSGAIISampler, population_size=POPULATION),
+    "qmc": samplers.QMCSampler,
+    "random": samplers.RandomSampler,
+}
+WITH_OPENING = ("tpe", "gp")
+WITH_A_SEQUENCE = ("nsga2", "qmc")  # these count generations or points in the study
 
 
-class Sampler:
-    """Never repeats a point. It is seeded anew for each trial, so a resumed sweep proposes what
-    an unbroken one would.
-    """
+class Sampler(samplers.BaseSampler):
+    """It is seeded anew for each trial, so a resumed sweep proposes what an unbroken one would."""
 
     def __init__(self, space: SearchSpace, earlier: Sequence[Trial] = ()) -> None:
-        optuna.logging.set_verbosity(optuna.logging.ERROR)
-        self.space, self.dimensions = space, space.dimensions
-        self.study = optuna.create_study(directions=["maximize"] * len(space.objectives))
+        self.name, self.seed, self.dimensions = (
+            space.file.sampler,
+            space.file.seed,
+            space.dimensions,
+        )
         self.distributions = {d.name: _distribution(d) for d in self.dimensions}
-        self.grid = self.dimensions.grid() if space.file.sampler == "grid" else None
-        self.opening = opening_length(self.dimensions)
+        self.grid = self.dimensions.grid()
+        self.opening = opening_length(self.dimensions) if self.name in WITH_OPENING else 0
         self.tried = self.dimensions.distinct(trial.values for trial in earlier)
         self.uses = Counter(item for point in self.tried for item in point)
-        self.finished = 0
-        self._stored_spelling = {
-            (d.name, d.choice_for(trial.values[d.name])): trial.values[d.name]
-            for trial in earlier
-            for d in self.dimensions
-            if d.name in trial.point
-        }
-        for trial in earlier:
-            if trial.status != "failed":  # it is about to be tried again
-                self.learn(trial)
+        self.prepare(0, None)
 
-    def values_of(self, trial: Trial) -> Values:
-        return {name: trial.values[name] for name in self.dimensions.names if name in trial.values}
+    def prepare(self, number: int, again: Trial | None) -> None:
+        """Sets up for the study's next trial, which may have to take the values of `again`."""
+        self.chance, self.again = random.Random(f"{self.seed} {number}"), again
+        self.uniform = samplers.RandomSampler(self.chance.getrandbits(32))
 
-    def propose(self, number: int) -> Values | None:
-        """None when every point has been proposed."""
-        if len(self.tried) >= self.dimensions.size:
-            return None
-        values = next(filter(self._is_new, self.grid or self._sampled(number)))
+    def note(self, values: Values) -> None:
+        """Marks a point as tried."""
         self.tried.add(tuple(values.items()))
         self.uses.update(values.items())
-        # Where an earlier release stored "4", a 4 beside it would be listed as another value.
-        return {name: self._stored_spelling.get((name, v), v) for name, v in values.items()}
 
-    def learn(self, trial: Trial) -> None:
-        """To TPE, a failed or pruned trial is worse than any finished one."""
-        if self.grid:
-            return
-        values, finished = self.dimensions.as_choices(trial.values), trial.status == "finished"
-        self.finished += finished
-        self.study.add_trial(
-            create_trial(
-                state=TrialState.COMPLETE if finished else TrialState.PRUNED,
-                values=trial.merits(self.space.objectives) if finished else None,
-                params=values,
-                distributions={name: self.distributions[name] for name in values},
-            )
-        )
+    def infer_relative_search_space(
+        self, study: Study, trial: FrozenTrial
+    ) -> dict[str, BaseDistribution]:
+        return self.distributions
+
+    def sample_relative(self, study: Study, trial: FrozenTrial, search_space: Any) -> Values:
+        if self.again:
+            if self.name in WITH_A_SEQUENCE:
+                self._named_proposal(study, trial)
+            return self.dimensions.as_choices(self.again.values)
+        proposals = self.grid if self.name == "grid" else self._proposals(study, trial)
+        return next(filter(self._is_new, proposals))
+
+    def sample_independent(
+        self, study: Study, trial: FrozenTrial, param_name: str, param_distribution: Any
+    ) -> Any:
+        return self.uniform.sample_independent(study, trial, param_name, param_distribution)
 
     def _is_new(self, values: Values) -> bool:
         return tuple(values.items()) not in self.tried
 
-    def _sampled(self, number: int) -> Iterable[Values]:
-        chance = random.Random(f"{self.space.file.seed} {number}")
-        uniform = RandomSampler(chance.getrandbits(32))
-        tpe = TPESampler(n_startup_trials=1, multivariate=False, seed=chance.getrandbits(32))
-        informed, blank = self.finished >= self.opening, create_trial(state=TrialState.RUNNING)
+    def _proposals(self, study: Study, trial: FrozenTrial) -> Iterator[Values]:
+        """The first choice, and then points that lie ever further from it."""
 
-        def draw(sampler: BaseSampler, dimension: Dimension) -> Any:
+        def at_random(dimension: Dimension) -> Any:
             distribution = self.distributions[dimension.name]
-            return sampler.sample_independent(self.study, blank, dimension.name, distribution)
+            return self.sample_independent(study, trial, dimension.name, distribution)
+
+        def unused_first(dimension: Dimension) -> Any:
+            choices = () if isinstance(dimension.domain, Range) else dimension.domain
+            unused = [choice for choice in choices if not self.uses[dimension.name, choice]]
+            return self.chance.choice(unused) if unused else at_random(dimension)
+
+        if len(study.get_trials(deepcopy=False, states=[TrialState.COMPLETE])) >= self.opening:
+            values = self._named_proposal(study, trial)
+        else:
+            values = self._designed(lambda: self.dimensions.choose(unused_first))
+        while True:
+            yield values
+            kept = dict(values)
+            del kept[self.chance.choice(list(kept))]
+            values = self.dimensions.choose(
+                lambda d, kept=kept: kept[d.name] if d.name in kept else at_random(d)  # type: ignore[misc]
+            )
+
+    def _designed(self, draw: Callable[[], Values]) -> Values:
+        if len(self.tried) >= MOST_DESIGNED:
+            return draw()
+        candidates = [draw() for _ in range(CANDIDATES)]
+        tried = [dict(point) for point in sorted(self.tried, key=repr)]
+        new = list(filter(self._is_new, candidates))
+        return most_informative(new or candidates, tried, self.dimensions)
+
+    def _named_proposal(self, study: Study, trial: FrozenTrial) -> Values:
+        """Asks the named sampler as Optuna would: jointly, and then for what that leaves open."""
+        named = NAMED[self.name](seed=self.chance.getrandbits(32))
+        joint = named.sample_relative(study, trial, named.infer_relative_search_space(study, trial))
 
         def pick(dimension: Dimension) -> Any:
-            if not isinstance(dimension.domain, Range):
-                unused = [c for c in dimension.domain if not self.uses[dimension.name, c]]
-                if unused or not informed:
-                    return chance.choice(unused or dimension.domain)
-            return draw(tpe if informed else uniform, dimension)
+            if dimension.name in joint:
+                return joint[dimension.name]
+            distribution = self.distributions[dimension.name]
+            return named.sample_independent(study, trial, dimension.name, distribution)
 
-        if not informed and len(self.tried) < MOST_DESIGNED:
-            drawn = (self.dimensions.choose(pick) for _ in range(CANDIDATES))
-            if candidates := list(filter(self._is_new, drawn)):
-                tried = [dict(point) for point in sorted(self.tried, key=repr)]
-                yield most_informative(candidates, tried, self.dimensions)
-        for _ in range(INFORMED_TRIES):
-            yield self.dimensions.choose(pick)
-        while True:
-            yield self.dimensions.choose(lambda dimension: draw(uniform, dimension))
+        return self.dimensions.choose(pick)
 
 
 def _distribution(dimension: Dimension) -> BaseDistribution:

@@ -46,6 +46,7 @@ def _switched(value: Any) -> Any:
 class Pruning(Section):
     at: Annotated[list[Fraction], Field(min_length=1)] = Field(default=[0.1, 0.25, 0.5])
     rivals: Count = 3
+    keep: Fraction = 0.5
 
 
 class SpaceFile(Section):
@@ -56,7 +57,7 @@ class SpaceFile(Section):
         BeforeValidator(lambda value: value if isinstance(value, list) else [value]),
         AfterValidator(_accuracies_first),
     ] = Field(default=["class_mean_accuracy"])
-    sampler: Literal["tpe", "grid"] = "tpe"
+    sampler: Literal["tpe", "gp", "nsga2", "qmc", "random", "grid"] = "tpe"
     seed: Whole = 0
     pruning: Annotated[Pruning | None, BeforeValidator(_switched)] = None
     selection: Literal["validation", "strict"] = "validation"

@@ -70,6 +70,11 @@ class TrialPlanner:
         config = self.config(point)
         return self.job_planner.jobs(config, *self._task(self._protocol(config), role))
 
+    @property
+    def uses_groups(self) -> bool:
+        """Whether any trial trains on several workers."""
+        return any(self.config(point).workers > 1 for point in self.corners(("workers",)))
+
     def always_new(self, role: Role) -> int:
         """The number of the first class that is new in every trial."""
         return self._task(self.protocol, role)[0].base_classes

@@ -38,7 +38,7 @@ def train(
 ) -> History:
     """Trains `objective` in place, from the checkpoint if there is one, to the last epoch.
 
-    The leader calls `review` between epochs. A JobError from it stops every worker.
+    Each worker calls `review` between epochs. A JobError from the leader's stops them all.
     """
     optimiser = recipe.build_optimiser(groups := objective.groups())
     step = Step(objective, optimiser, worker, scaled=objective.backbone.number_format == "fp16")
@@ -114,8 +114,7 @@ def _verdict(
     review: Callable[[History], None], history: History, worker: Worker
 ) -> JobError | None:
     try:
-        if worker.leads:
-            review(history)
+        review(history)
     except JobError as error:
         return worker.follow_leader(error)
     return worker.follow_leader(None)

@@ -10,15 +10,15 @@ from fscil_ray.config.schema import SPEED_ONLY, Config
 from fscil_ray.config.sources import as_yaml, flatten, merged_settings, override
 from fscil_ray.data.catalog import Catalog
 from fscil_ray.data.index_lists import write_index_list
-from fscil_ray.distributed.pipeline import run_jobs
 from fscil_ray.errors import Failure, JobError
 from fscil_ray.experiment.defaults import with_defaults
 from fscil_ray.experiment.departures import published_facts
 from fscil_ray.experiment.job import Job
+from fscil_ray.experiment.order import Task
 from fscil_ray.experiment.placement import most_demanding
 from fscil_ray.experiment.planner import first_image_size
 from fscil_ray.experiment.results import write_tables
-from fscil_ray.experiment.sessions import Outcome, Result
+from fscil_ray.experiment.sessions import Outcome
 from fscil_ray.locations import AnyPath, Location, locate
 from fscil_ray.messages import bullets
 from fscil_ray.methods.registry import checked_config
@@ -82,7 +82,7 @@ def run(
         weights = planner.weights_digests
         identity = flatten(resolved.model_dump(exclude={"pretrained", *SPEED_ONLY})) | {
             "method.name": resolved.method.names,
-            "weights": weights if weights[1:] else next(iter(weights), None),
+            "weights": weights if len(weights) > 1 else next(iter(weights), None),
             **planner.fingerprints(division, resolved.method.names),
         }
         folder = OutFolder(place, "run", identity)
@@ -106,10 +106,14 @@ def run(
             }
             with workspace.writing_to(folder, placement, **facts):
                 write_beside_edits(folder.path / CONFIG, as_yaml(resolved), "config")
-                ran = run_jobs(jobs, "test", cluster, keep_head=True)
-                _save(folder, planner.catalog, ran)
+                tasks = [
+                    Task(job, "test", f"Model {number} of {len(jobs)}", keep_head=number == 1)
+                    for number, job in enumerate(jobs, 1)
+                ]
+                cluster.schedule.run(tasks)
+                _save(folder, planner.catalog, tasks)
                 # A job may have run again in another precision.
-                folder.finish(methods=_methods_facts(resolved, [job for job, _ in ran]))
+                folder.finish(methods=_methods_facts(resolved, [task.job for task in tasks]))
     return open_run(folder.path)
 
 
@@ -141,8 +145,10 @@ def _is_complete(folder: OutFolder) -> bool:
     )
 
 
-def _save(folder: OutFolder, catalog: Catalog, pairs: list[tuple[Job, Result]]) -> None:
+def _save(folder: OutFolder, catalog: Catalog, tasks: list[Task]) -> None:
+    """Writes the tables and the first job's model. Raises JobError if any job failed."""
     folder.check_claim()
+    pairs = [(task.job, task.result) for task in tasks]
     jobs, first_result = [job for job, _ in pairs], pairs[0][1]
     finished = [(job, result) for job, result in pairs if isinstance(result, Outcome)]
     if finished:

@@ -1,26 +1,34 @@
 """Keeps a running sweep's folder, cache and live view up to date as its trials end."""
 
 import logging
+import time
 
 from fscil_ray.config.sources import as_yaml
+from fscil_ray.files import write_bytes
 from fscil_ray.outputs.folder import OutFolder
 from fscil_ray.outputs.ledger import Ledger
 from fscil_ray.outputs.replacing import write_beside_edits
-from fscil_ray.outputs.sweep_folder import WINNER
+from fscil_ray.outputs.sweep_folder import STUDY, WINNER
 from fscil_ray.outputs.trial import Trial, best_per_base_count, pareto_front, ranked
+from fscil_ray.search.study import Study
 from fscil_ray.search.trials import TrialPlanner
 from fscil_ray.tables.sweep import describe_trial, trial_table
 from fscil_ray.workflows.workspace import Workspace
 
 LIVE_ROWS = 3
+SEARCHING_PER_SAVING = 50  # so that rewriting a long study costs a fiftieth of the time
 
 log = logging.getLogger(__name__)
 
 
 class Standings:
+    """The trials so far: their table, their Optuna study and their leaders."""
+
     def __init__(self, folder: OutFolder, planner: TrialPlanner, workspace: Workspace) -> None:
         self.folder, self.planner, self.workspace = folder, planner, workspace
         self.ledger = Ledger(folder.path)
+        self.study = Study(planner.space, list(self.ledger.trials.values()))
+        self._study_due_at = 0.0
         self.leaders: list[Trial] = []  # best first: those that would be tested if it ended now
         self._rank(list(self.ledger.trials.values()))
 
@@ -29,6 +37,13 @@ class Standings:
         self.ledger.record(trial)
         log.info(describe_trial(trial, self.planner.space.dimensions.names))
         self._rank([trial])
+        if time.monotonic() >= self._study_due_at:
+            self.save_study()
+
+    def save_study(self) -> None:
+        started = time.monotonic()
+        write_bytes(self.folder.path / STUDY, self.study.journal)
+        self._study_due_at = started + SEARCHING_PER_SAVING * (time.monotonic() - started)
 
     def _rank(self, newcomers: list[Trial]) -> None:
         """A trial that is no leader now can never become one, so only the leaders are compared."""

@@ -1,21 +1,22 @@
 """`sweep`: a search ranked on validation images, whose top trials are then tested."""
 
 import logging
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import nullcontext
 from dataclasses import replace
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
-from fscil_ray.cache.claims import Claims
 from fscil_ray.config.sources import settings_from
 from fscil_ray.distributed.cluster import Cluster
 from fscil_ray.distributed.machine import this_machine
-from fscil_ray.distributed.pipeline import run_jobs
 from fscil_ray.errors import Failure, JobError
 from fscil_ray.experiment.capacity import Capacity
+from fscil_ray.experiment.order import Task
 from fscil_ray.experiment.placement import Placement
 from fscil_ray.experiment.results import write_split
+from fscil_ray.experiment.scores import means_and_spreads
 from fscil_ray.experiment.sessions import Outcome
 from fscil_ray.locations import AnyPath, Location, locate
 from fscil_ray.messages import bullets, counted
@@ -23,13 +24,11 @@ from fscil_ray.methods.registry import METHODS
 from fscil_ray.outputs.folder import OutFolder, not_anew
 from fscil_ray.outputs.forecast import Forecast
 from fscil_ray.outputs.ledger import TRIALS
-from fscil_ray.outputs.sweep_folder import Sweep, open_sweep
+from fscil_ray.outputs.sweep_folder import STUDY, TUNE_LOGS, Sweep, open_sweep
 from fscil_ray.outputs.trial import Trial
 from fscil_ray.search.forecast import forecast
 from fscil_ray.search.progression import Progression
 from fscil_ray.search.resuming import has_ended, method_names, sweep_identity, total_trials
-from fscil_ray.search.schedule import Schedule
-from fscil_ray.search.scores import means_and_spreads
 from fscil_ray.search.space import MOST_TRIALS, SearchSpace, find_space, read_space
 from fscil_ray.search.trials import TrialPlanner
 from fscil_ray.tables.run import BREAKS_EMDS7
@@ -55,10 +54,11 @@ def sweep(
     wait: float | str | None = None,
     cache: bool = True,
     quiet: bool = False,
+    callbacks: Sequence[Any] = (),
 ) -> Sweep:
     """Searches `space` and writes the trials and winner to `out`.
 
-    `space` is a YAML file, its content, or the name of a shipped one.
+    `space` is a YAML file, its content, or the name of a shipped one. `callbacks` are Ray Tune's.
     Calling it again resumes the sweep, and a larger `trials` or `time_budget` extends it. Raises
     UserError for bad input, before any training, and JobError if no trial finished.
     """
@@ -83,7 +83,7 @@ def sweep(
             facts |= parsed.file.model_dump(include={"time_budget", "tested", "pruning"})
             with workspace.writing_to(folder, placement, searched=parsed.dimensions.names, **facts):
                 standings = Standings(folder, planner, workspace)
-                _search(standings, total, cluster)
+                _search(standings, total, cluster, callbacks)
                 _conclude(standings, cluster)
     return open_sweep(place)
 
@@ -124,17 +124,18 @@ def _read(
 
 def _cautions(planner: TrialPlanner) -> list[str]:
     names = [name for name in method_names(planner) if METHODS[name].has_session_training]
-    return [f"{', '.join(dict.fromkeys(names))} {BREAKS_EMDS7}"] * bool(names)
+    return [f"{', '.join(dict.fromkeys(names))} {BREAKS_EMDS7}"] if names else []
 
 
 def _announce(planner: TrialPlanner, trials: int) -> None:
     classes, budget = planner.ranking_protocol.classes, planner.space.file.time_budget
     validation = sum(len(planner.division.validation[label]) for label in classes)
-    limits = [f"in {trials} trials"] * (trials < MOST_TRIALS or not budget)
+    kind = "base classes" if planner.strict else "classes"
+    limits = [f"in {trials} trials"] if trials < MOST_TRIALS or not budget else []
     limits += [f"within {budget:g} s"] if budget else []
     log.info(
         f"Searching {', '.join(planner.space.dimensions.names)} {' or '.join(limits)}, ranked on "
-        f"{validation} validation images of {len(classes)} {'base ' * planner.strict}classes."
+        f"{validation} validation images of {len(classes)} {kind}."
     )
     for note in planner.division.notes:
         log.info(note)
@@ -153,26 +154,20 @@ def _require(planner: TrialPlanner, cluster: Cluster, total: int) -> Placement:
     return first
 
 
-def _search(standings: Standings, total: int, cluster: Cluster) -> None:
-    from fscil_ray.distributed.tune import search  # a second of imports that a dry run is spared
+def _search(standings: Standings, total: int, cluster: Cluster, callbacks: Sequence[Any]) -> None:
+    from fscil_ray.distributed.tuner import search  # a second of imports that a dry run is spared
 
-    planner, earlier = standings.planner, list(standings.ledger.trials.values())
-    done = sum(trial.status != "failed" for trial in earlier)
-    board = planner.job_planner.board
-    is_counted = total < MOST_TRIALS
-    with (
-        board.task("Trials", total, done) if is_counted else nullcontext(lambda: None) as advance,
-        Claims(planner.job_planner.cache) as claims,
-    ):
+    planner, study = standings.planner, standings.study
+    done = sum(trial.status != "failed" for trial in study.earlier)
+    bar = planner.job_planner.board.task("Trials", total, done)
+    with bar if total < MOST_TRIALS else nullcontext(lambda: None) as advance:
 
         def record(trial: Trial) -> None:
             standings.record(trial)
             advance()
 
-        progression = Progression(planner, earlier, total, record)
-        schedule = Schedule(progression, cluster.capacity, claims)
-        on_train = any(planner.config(point).workers > 1 for point in planner.corners(("workers",)))
-        search(schedule, cluster, on_train)
+        progression = Progression(planner, study, cluster.schedule.order, total, record)
+        search(progression, cluster.schedule, callbacks, standings.folder.path / TUNE_LOGS)
 
 
 def _conclude(standings: Standings, cluster: Cluster) -> None:
@@ -181,24 +176,30 @@ def _conclude(standings: Standings, cluster: Cluster) -> None:
     ledger.trials = {number: trial.untested() for number, trial in ledger.trials.items()}
     folder.check_claim()
     ledger.flush()
+    standings.save_study()
     if not standings.leaders:
-        folder.release(TRIALS)
+        folder.release(TRIALS, STUDY)
         searched = planner.space.dimensions.names
         reasons = [describe_trial(trial, searched) for trial in ledger.trials.values()]
         raise JobError(f"No trial finished:{bullets(reasons)}")
     write_split(folder.path, planner.jobs(standings.leaders[0].point))
 
     log.info(f"Testing the {len(standings.leaders)} leading trial(s).")
-    tested = [(trial, planner.jobs(trial.point, "test")) for trial in standings.leaders]
-    announce_reuse(all_jobs := [job for _, jobs in tested for job in jobs], "test")
-    ran = run_jobs(all_jobs, "test", cluster)
-    results = (result for _, result in ran)
-    for trial, jobs in tested:
-        own = [next(results) for _ in jobs]
+    tasks = {
+        trial.number: [
+            Task(job, "test", f"Trial {trial.number}.{job.seed}")
+            for job in planner.jobs(trial.point, "test")
+        ]
+        for trial in standings.leaders
+    }
+    announce_reuse([task.job for task in chain(*tasks.values())], "test")
+    cluster.schedule.run(list(chain(*tasks.values())))
+    for trial in standings.leaders:
+        job, own = tasks[trial.number][0].job, [task.result for task in tasks[trial.number]]
         if failures := [result for result in own if isinstance(result, Failure)]:
             raise JobError(f"Trial {trial.number} could not be tested: {failures[0].reason}")
         outcomes = (result for result in own if isinstance(result, Outcome))
-        means, spreads = means_and_spreads(jobs[0], outcomes, "test", planner.always_new("test"))
+        means, spreads = means_and_spreads(job, outcomes, "test", planner.always_new("test"))
         ledger.trials[trial.number] = replace(trial, test=means, test_spread=spreads)
     folder.check_claim()
     ledger.flush()

@@ -78,7 +78,6 @@ def cards(uses):
 def test_in_a_run_each_worker_task_and_store_has_its_card_and_a_cuda_error_costs_one_model(
     fscil, images, tmp_path
 ):
-    # savc comes first in the share of one group of workers, so finetune is left for another.
     methods = ["savc", "cosine", "cec", "teen", "finetune", "frozen"]
     settings = SETTINGS | {"method.name": json.dumps(methods), "train.batch_size": 7}
     done, uses = fscil("run", images, *as_arguments(settings), code=1)
@@ -86,7 +85,7 @@ def test_in_a_run_each_worker_task_and_store_has_its_card_and_a_cuda_error_costs
     assert "1 of 6 models failed:\n  - savc, seed 0: RuntimeError: CUDA error" in done.stderr
     assert done.stderr.count("so it runs again") == 1 and "driver is too old" in done.stderr
     assert fscil_ray.open_run(tmp_path / "out").summary["method"].to_pylist() == methods[1:]
-    assert titles(uses) == {"RayTrainWorker", "StoreActor", "work_on_a_device"}
+    assert titles(uses) == {"RayTrainWorker", "StoreActor"}
     assert cards(uses) == {("a", 0), ("a", 1), ("b", 0), ("b", 1)}
 
 
@@ -112,7 +111,7 @@ def test_trials_share_a_card_and_one_that_a_graph_kills_runs_again_without(image
         "finished"
     ] * 3
     assert_each_kept_to_its_card(uses := uses_of_cards(ledger))
-    assert cards(uses) == {("machine", 1)} and "_Runner" in titles(uses)
+    assert cards(uses) == {("machine", 1)} and "TrialActor" in titles(uses)
     assert max(len(use["shares_in_use"]) for use in uses) == min(2, len(os.sched_getaffinity(0)))
 
 

@@ -104,7 +104,8 @@ def test_a_sweep_to_s3_spreads_over_the_nodes_and_survives_losing_one(lab, tmp_p
     assert [bool(trial.test) for trial in result.trials] == [True, True]
     assert len({trial.training_seconds for trial in result.trials}) == 1  # one shared model
     names = {child.name for child in result.folder.iterdir()}
-    assert names == {"manifest.json", "trials.parquet", "split.parquet", "best.yaml", "ray.log"}
+    tables = {"trials.parquet", "split.parquet"}
+    assert names == {"manifest.json", "best.yaml", "optuna.journal", "ray.log", *tables}
 
     refused = lab.command("run", "driver/images", "--config", result.best_config, "--out", "out",
                           "--workers", 3)  # fmt: skip

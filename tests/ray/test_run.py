@@ -1,10 +1,4 @@
-import os
 import shutil
-import signal
-import time
-from concurrent.futures import ThreadPoolExecutor
-from functools import partial
-from itertools import count
 
 import numpy as np
 import pytest
@@ -15,17 +9,12 @@ from sklearn.metrics import accuracy_score, balanced_accuracy_score
 
 import fscil_ray
 from fscil_ray.console.printing import show
-from fscil_ray.distributed.cluster import open_cluster
-from fscil_ray.distributed.grants import granted_cpus
-from fscil_ray.evaluation.store import PrototypeStore
 from fscil_ray.experiment.base_model import train_base_model, training_history
-from fscil_ray.experiment.embeddings import embed
 from fscil_ray.experiment.sessions import run_sessions
-from fscil_ray.progress import RunningTasks
 from fscil_ray.tables.run import run_tables
 from fscil_ray.training.worker import Worker
-from tests.helpers import CPU, TINY, plan, wait_for, weights_of
-from tests.ray.commands import descendants
+from tests.helpers import CPU, TINY, plan, weights_of
+from tests.ray.odd_methods import Forgetful, Fragile
 
 pytestmark = pytest.mark.usefixtures("ray_started")
 
@@ -112,11 +101,17 @@ def test_the_saved_config_gives_the_same_result_from_an_empty_cache(finished, im
     torch.testing.assert_close(ours, theirs, rtol=0, atol=0)
 
 
-def test_other_shots_train_nothing(finished, images, tmp_path, monkeypatch):
-    monkeypatch.setenv("FSCIL_CACHE", str(finished.folder.parent / "cache"))
-    monkeypatch.setattr("ray.train.torch.TorchTrainer.fit", lambda _: pytest.fail("launched"))
-    other = fscil_ray.run(images, tmp_path / "out", settings=SETTINGS | {"protocol.shots": 1})
+def test_other_shots_train_nothing(finished, images, tmp_path, monkeypatch, posted):
+    def models():
+        return {file: file.stat().st_mtime_ns for file in cache.glob("models/*")}
+
+    monkeypatch.setenv("FSCIL_CACHE", str(cache := finished.folder.parent / "cache"))
+    before = models()
+    other = fscil_ray.run(images, tmp_path / "out", settings=SETTINGS | {"protocol.shots": 4})
     assert rows(other, "results", session=0) == rows(finished, "results", session=0)
+    assert len(before) == 4 and models() == before
+    assert any("Embedding" in label for label in posted)  # the further shots
+    assert not any("Training" in label for label in posted)
 
 
 def assert_one_workers_update(images, settings):
@@ -154,50 +149,24 @@ def test_a_diverged_model_fails_alone(images, tmp_path):
     assert set(fscil_ray.open_run(tmp_path / "out").results["method"].to_pylist()) == {"cosine"}
 
 
+@pytest.mark.usefixtures("odd_methods")
 def test_a_killed_train_worker_is_restarted_and_changes_no_number(images, tmp_path, monkeypatch):
-    posts, post = [], RunningTasks.post
-    monkeypatch.setattr(RunningTasks, "post", lambda *a: posts.append(a[1]) or post(*a))
-    settings = TINY | {"method.name": "cosine", "train.epochs": 20}
-    with ThreadPoolExecutor() as background:
-        running = background.submit(
-            fscil_ray.run, images, tmp_path / "out", settings=settings, quiet=True
-        )
-        wait_for(lambda: any("Training" in label for label in posts))
-        descendants("RayTrainWorker")[0].kill()
-        assert plan(images, settings)[0].needs_training
-        disturbed = running.result()
+    settings = TINY | {"method.name": Fragile.name, "method.marker": str(tmp_path / "died")}
+    disturbed = fscil_ray.run(images, tmp_path / "out", settings=settings, quiet=True)
+    assert "RayTrainWorker" in (tmp_path / "died").read_text()
     monkeypatch.setenv("FSCIL_CACHE", str(tmp_path / "other"))
-    torch.set_num_threads(min(granted_cpus(), 8))
+    torch.set_num_threads(int(ray.cluster_resources()["CPU"]))
     [job] = plan(images, settings)
     train_base_model(job, Worker(CPU))
     saved = load_file(disturbed.folder / "model/backbone.safetensors")
     torch.testing.assert_close(saved, weights_of(job), rtol=0, atol=0)
 
 
-def test_a_killed_store_actor_gives_the_same_numbers(images, cache, tmp_path):
-    def pause_in_the_tenth_draw(sign, store):
-        draws, branch = count(1), PrototypeStore.branch
-
-        def pausing(base):
-            if next(draws) == 10:
-                sign.touch()
-                time.sleep(600)
-            return branch(base)
-
-        PrototypeStore.branch = pausing
-
-    paused = tmp_path / "paused"
-    [job] = plan(images, {"draws": 60})
-    train_base_model(job, Worker(CPU))
-    embed(job, job.digests("test"), CPU)
-    expected = run_sessions(job, "test")
-    with open_cluster(cache, RunningTasks()) as cluster:
-        store = cluster.stores[0].actor
-        first_process = ray.get(store.__ray_call__.remote(lambda _: os.getpid()))
-        ray.get(store.__ray_call__.remote(partial(pause_in_the_tenth_draw, paused)))
-        call = store.run_sessions.remote(job, "test", cluster.link)
-        wait_for(paused.exists)
-        os.kill(first_process, signal.SIGKILL)
-        outcome = ray.get(call)
-    assert outcome.metrics == expected.metrics
-    np.testing.assert_array_equal(outcome.predicted, expected.predicted)
+@pytest.mark.usefixtures("odd_methods")
+def test_a_killed_store_actor_gives_the_same_numbers(images, tmp_path):
+    settings = TINY | {"method.name": Forgetful.name, "method.marker": str(tmp_path / "died")}
+    disturbed = fscil_ray.run(images, tmp_path / "out", settings=settings, quiet=True)
+    assert "StoreActor.add_session" in (tmp_path / "died").read_text()
+    expected = run_sessions(plan(images, settings)[0], "test").metrics
+    found = disturbed.results["accuracy"].to_pylist()
+    assert found == [session["accuracy"] for draw in expected for session in draw]

@@ -1,13 +1,19 @@
+import json
 import random
 import shutil
 import signal
 import statistics
+from collections import defaultdict
 from pathlib import Path
 
+import optuna
 import pytest
 import ray
 import torch
+from optuna.storages.journal import JournalFileBackend, JournalStorage
 from pyarrow import parquet
+from ray import tune
+from ray.tune.logger import CSVLoggerCallback
 from safetensors.torch import load_file
 
 import fscil_ray
@@ -18,7 +24,6 @@ from fscil_ray.files import read_json, write_json
 from fscil_ray.outputs.ledger import Ledger
 from fscil_ray.progress import RunningTasks
 from tests.helpers import space, wait_for
-from tests.ray.commands import descendants
 
 pytestmark = pytest.mark.usefixtures("ray_started")
 
@@ -71,21 +76,46 @@ def test_permuting_test_labels_changes_no_weight_and_no_winner(images, tmp_path,
     assert {row["path"].split("/")[0] for row in split if row["role"] == "validation"} == {"train"}
 
 
+class Listener(tune.Callback):
+    def __init__(self):
+        self.configs, self.results = {}, defaultdict(list)
+
+    def on_trial_result(self, iteration, trials, trial, result, **info):
+        self.configs[trial.config["trial"]] = trial.config
+        self.results[trial.config["trial"]].append(result)
+
+
+@pytest.mark.usefixtures("odd_methods")
 @pytest.mark.parametrize("workers", [1, pytest.param(2, marks=pytest.mark.slow)])
-def test_a_pruned_trial_stops_early_frees_its_workers_and_never_wins(
+def test_tune_sees_each_epoch_and_a_pruned_trial_stops_early_and_never_wins(
     images, tmp_path, cache, workers
 ):
-    config = {"method": "cosine", "train.epochs": 8, "workers": workers}
-    rates = space({"train.lr": [0.01, 30, 0.011]}, config=config, sampler="grid")
-    rates["pruning"] = {"at": [0.5], "rivals": 1}
-    sweep = fscil_ray.sweep(rates, images, tmp_path / "out", quiet=True)
-    good, wild, last = sweep.trials
-    assert (good.status, wild.status) == ("finished", "pruned") and last.readings
-    assert "after 50% of its training" in sweep_json(sweep)["pruned"][0]["error"]
-    epochs = [len(torch.load(file)["history"]) for file in cache.root.glob("checkpoints/*")]
-    assert set(epochs) == {4}
-    assert read_yaml(sweep.best_config)["train"]["lr"] < 1
+    config = {"method": "blind", "train.epochs": 4, "workers": workers}
+    content = space({"method.blind": [False, True]}, config=config, sampler="grid")
+    content["pruning"] = {"at": [0.5], "rivals": 1}
+    callbacks = [heard := Listener(), CSVLoggerCallback()]
+    sweep = fscil_ray.sweep(content, images, tmp_path / "out", callbacks=callbacks, quiet=True)
+    seeing, blind = sweep.trials
+    assert (seeing.status, blind.status) == ("finished", "pruned")
+    assert "12.5 after 50% of its training" in sweep_json(sweep)["pruned"][0]["error"]
+    assert [len(torch.load(file)["history"]) for file in cache.root.glob("checkpoints/*")] == [2]
+    assert read_yaml(sweep.best_config)["method"]["blind"] is False
     wait_for(lambda: ray.available_resources().get("CPU") == ray.cluster_resources()["CPU"])
+
+    assert heard.configs[1] == {"method.blind": True, "trial": 1, "seed": 0}
+    [model] = cache.names("models")
+    history = json.loads(cache.facts(model)["history"])
+    assert [r["training"]["loss"] for r in heard.results[0]] == [e["loss"] for e in history]
+    assert ["validation" in result for result in heard.results[0]] == [False, True, False, True]
+    assert heard.results[0][-1]["validation"]["class_mean_accuracy"] == seeing.objective
+    assert heard.results[1][-1]["error"] == blind.error
+    [logged] = sweep.folder.glob("tune/*/0-*/progress.csv")
+    assert "training/loss" in logged.read_text()
+
+    storage = JournalStorage(JournalFileBackend(str(sweep.folder / "optuna.journal")))
+    study = optuna.load_study(study_name=None, storage=storage)
+    assert (study.best_params, study.best_value) == (seeing.point, seeing.objective)
+    assert study.trials[1].state.name == "PRUNED"
 
 
 @pytest.mark.slow
@@ -100,17 +130,11 @@ def test_a_time_budget_ends_the_search_and_a_larger_one_extends_it(images, tmp_p
 
 
 @pytest.mark.slow
-def test_a_trial_that_the_kernel_keeps_killing_fails_alone(images, tmp_path, monkeypatch):
-    post = RunningTasks.post
-
-    def kill_trial_0(tasks, label, state):
-        if label.startswith("Trial 0: Training") and state:
-            for process in descendants("_Runner.train"):
-                process.kill()
-        post(tasks, label, state)
-
-    monkeypatch.setattr(RunningTasks, "post", kill_trial_0)
-    sweep = fscil_ray.sweep(space({"method.tau": [0.1, 0.2]}), images, tmp_path / "out")
+@pytest.mark.usefixtures("odd_methods")
+def test_a_trial_that_the_kernel_keeps_killing_fails_alone(images, tmp_path):
+    config = {"method": "fragile", "method.marker": str(tmp_path / "died")}
+    content = space({"method.always": [True, False]}, config=config, sampler="grid")
+    sweep = fscil_ray.sweep(content, images, tmp_path / "out")
     assert [trial.status for trial in sweep.trials] == ["failed", "finished"]
     assert "too little memory" in sweep.trials[0].error
 
@@ -143,8 +167,8 @@ def test_a_sweep_of_release_0_2_is_extended(images, tmp_path):
     write_json(out / "manifest.json", manifest)
     before = fscil_ray.open_sweep(out).ranked
     search = {"train.lr": [0.01, 1e30], "method.tau": {"low": 0.06, "high": 0.5, "log": True}}
-    after = fscil_ray.sweep(space(search, config={"train.epochs": 2}), images, out, trials=4)
-    assert len(after.trials) == 4 and after.ranked[0].test
+    after = fscil_ray.sweep(space(search, config={"train.epochs": 2}), images, out, trials=5)
+    assert len(after.trials) == 5 and after.ranked[0].test
     assert all(after.trials[t.number].validation == t.validation for t in before)
 
 
@@ -160,20 +184,17 @@ def test_strict_selection_tests_its_winner_on_the_real_protocol(images, tmp_path
 
 @pytest.mark.slow
 def test_a_cache_over_its_limit_keeps_the_leaders_until_they_are_tested(
-    images, tmp_path, cache, monkeypatch
+    images, tmp_path, cache, monkeypatch, posted
 ):
     monkeypatch.setenv("FSCIL_CACHE_LIMIT", "1kB")
     held, record = [], Ledger.record
     monkeypatch.setattr(
         Ledger, "record", lambda *a: held.append(cache.names("models")) or record(*a)
     )
-    monkeypatch.setattr(
-        "fscil_ray.distributed.pipeline._train",
-        lambda jobs, *_: pytest.fail("retrained") if jobs else {},
-    )
     content = space({"method.tau": [0.1, 0.2, 0.3, 0.4]}, tested=1)
     assert fscil_ray.sweep(content, images, tmp_path / "out", quiet=True).ranked[0].test
     assert [len(models) for models in held] == [1, 2, 2, 2] and cache.names("models") == []
+    assert not any(label.startswith("Trial") and ".0: Training" in label for label in posted)
 
 
 @pytest.mark.parametrize(

@@ -108,7 +108,9 @@ def test_a_node_writes_to_the_driver_and_copies_each_version_once(cache, tmp_pat
     name, chance = f"models/{A}.safetensors", random.Random(0)
     with cache.tenancy() as driver:
         origin = Origin(driver.root, driver.tenant)
-        writer, reader = (Mirror(tmp_path / node, origin=origin) for node in "ab")
+        writer, reader = (
+            Mirror(tmp_path / node, at_origin=lambda request: request(origin)) for node in "ab"
+        )
         for size in (2500, 3000):
             writer.write(name, content := chance.randbytes(size))
             assert cache.fetch(name).read_bytes() == content

@@ -13,8 +13,8 @@ from fscil_ray.console.sweep_json import sweep_json
 from fscil_ray.outputs.sweep_folder import Sweep
 from fscil_ray.outputs.trial import Trial
 from fscil_ray.reporting.figures import sweeps as figures
-from fscil_ray.search.sampler import Sampler
 from fscil_ray.search.space import read_space
+from fscil_ray.search.study import Study
 from fscil_ray.tables.effects import effects
 from fscil_ray.tables.sweep import result_tables
 from fscil_ray.workflows.demo import SPACE
@@ -31,11 +31,11 @@ def sweep_of(points, scores, **identity):
 
 def demo_sweep(score, trials=8, seed=0):
     space = read_space(SPACE, {}, seed=seed)
-    sampler, points, scores = Sampler(space), [], []
+    study, points, scores = Study(space), [], []
     for number in range(trials):
-        points.append(sampler.propose(number))
+        points.append(study.ask(number).point)
         scores.append(score(points[-1]))
-        sampler.learn(Trial(number, points[-1], scores[-1]))
+        study.tell(Trial(number, points[-1], scores[-1]))
     [tau] = [dimension.domain for dimension in space.dimensions if dimension.name == TAU]
     return sweep_of(points, scores, **{TAU: asdict(tau)})
 
