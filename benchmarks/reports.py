@@ -7,21 +7,24 @@ from pathlib import Path
 import numpy as np
 
 import fscil_ray
-from benchmarks.baseline import plan
 from benchmarks.measure import hardware, measure, scratch
 from benchmarks.photos import photos
+from fscil_ray.cache.folder import Cache
+from fscil_ray.config.sources import flatten
 from fscil_ray.console.printing import show
 from fscil_ray.data.catalog import read_catalog
 from fscil_ray.evaluation.metrics import session_metrics
 from fscil_ray.experiment.job import Job
+from fscil_ray.experiment.planner import Planner
 from fscil_ray.experiment.results import write_tables
 from fscil_ray.experiment.sessions import Outcome
-from fscil_ray.methods.registry import BUILT_IN
+from fscil_ray.methods.registry import BUILT_IN, checked_config
 from fscil_ray.outputs.folder import OutFolder
+from fscil_ray.outputs.manifests import Hardware
 from fscil_ray.outputs.run_folder import Run
 from fscil_ray.tables.table import table
 from fscil_ray.tensors import tensor_bytes
-from fscil_ray.workflows.run import method_facts
+from fscil_ray.workflows.run import plan_run
 
 SIZES = ((2, 8, 1, 5), (25, 41, 5, 20), (25, 200, 5, 20))  # methods, classes, seeds, draws
 TEST_IMAGES = 3280
@@ -52,22 +55,20 @@ def made_up_run(
     epochs: int = 100,
     **protocol: int,
 ) -> Run:
-    """A run's real tables and split, in which each later method guesses a little worse."""
+    """A run's real manifest, tables and split, in which each later method guesses worse."""
     settings = {"method.name": list(methods), "seeds": seeds, "draws": draws, "image_size": 32}
     settings |= {"backbone": "test_resnet", "pretrained": False, "train.epochs": epochs}
-    jobs = plan(data, settings | {"protocol": {"test_fraction": 0.5, "shots": 2} | protocol})
+    settings |= {"protocol": {"test_fraction": 0.5, "shots": 2} | protocol}
+    planner = Planner(read_catalog(data), Cache.open())
+    _, jobs, manifest = plan_run(planner, checked_config(flatten(settings)))
     chance, finished = np.random.default_rng(0), []
     for job in jobs:
         skill = 0.85 - 0.02 * methods.index(job.method.name) + chance.normal(0, 0.01)
         finished.append((job, _guessed(job, skill, chance)))
         _store_curves(job, chance)
-    identity = (
-        settings | jobs[0].split.protocol.as_settings() | {"device": "cpu", "weights": "none"}
-    )
-    folder = OutFolder(out, "run", identity | {"data_fingerprint": read_catalog(data).fingerprint})
-    machine = {"cpu": "none", "gpu": None, "placement": "made-up results"}
-    facts = {job.method.name: method_facts(job) for job in jobs}
-    with folder.claimed(data=str(data), hardware=machine, methods=facts, notes=[]):
+    manifest.data, manifest.hardware = str(data), Hardware(cpu="none", placement="made-up results")
+    folder = OutFolder(out, manifest)
+    with folder.claimed():
         write_tables(out, finished)
         folder.finish()
     return fscil_ray.open_run(out)

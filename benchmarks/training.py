@@ -89,8 +89,9 @@ def _compare(
 
 def _rate(run: Run) -> float:
     """Of seed 0. Where several seeds share a card, the card's rate is a multiple of it."""
-    [facts], identity = run.manifest["methods"].values(), run.manifest["identity"]
-    batch = facts["train"]["batch_size"]
+    [facts], identity = run.manifest.methods.values(), run.manifest.identity
+    assert facts.train is not None
+    batch = facts.train["batch_size"]
     steps = round(identity["protocol.base_classes"] * identity["protocol.base_samples"] / batch)
     rows = run.table("training").to_pylist()
     seconds = [row["value"] for row in rows if row["term"] == "seconds" and row["seed"] == 0]

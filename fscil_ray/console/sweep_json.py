@@ -13,7 +13,7 @@ def sweep_json(sweep: Sweep) -> dict[str, Any]:
     return {
         "objective": sweep.objectives[0],
         "objectives": sweep.objectives,
-        "finished": sweep.manifest["finished"],
+        "finished": sweep.manifest.finished,
         "best": ranked[0] if ranked else None,
         "best_config": winner and str(winner),
         "ranked": ranked,
@@ -22,7 +22,7 @@ def sweep_json(sweep: Sweep) -> dict[str, Any]:
         "effects": [asdict(effect) for effect in effects(sweep)],
         "failed": [_entry(trial) for trial in sweep.trials if trial.status == "failed"],
         "pruned": [_entry(trial) for trial in sweep.trials if trial.status == "pruned"],
-        "notes": sweep.manifest["notes"],
+        "notes": sweep.manifest.notes,
     }
 
 

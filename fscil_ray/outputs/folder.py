@@ -2,66 +2,41 @@
 
 import json
 import os
-import platform
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, field
-from importlib.metadata import version
 from pathlib import Path
-from typing import Any
+from typing import Generic
 
 from fscil_ray.errors import UserError
-from fscil_ray.files import children, read_json, write_json
+from fscil_ray.files import children, write_json
 from fscil_ray.locations import Location
 from fscil_ray.messages import bullets
 from fscil_ray.outputs.exclusion import sole_writer
-from fscil_ray.version import VERSION
+from fscil_ray.outputs.manifests import MANIFEST, Kind, read_manifest
 
-FORMAT_VERSIONS = {"run": 1, "model": 2, "sweep": 2}
-MANIFEST, LOG = "manifest.json", "ray.log"
+FORMAT_VERSIONS = {"model": 2}
+LOG = "ray.log"
 # Release 0.2 stored these for settings that a user had left open.
 ONCE_FILLED_IN = {"train.momentum": 0.9, "train.weight_decay": 5e-4}
-PACKAGES = ("torch", "timm", "ray", "optuna", "pyarrow", "pillow")
 
 
-def read_manifest(folder: Location, *kinds: str) -> dict[str, Any]:
-    kind = " or ".join(kinds)
-    try:
-        manifest = read_json(folder / MANIFEST)
-        found, format_version = manifest["kind"], manifest["format_version"]
-    except (FileNotFoundError, NotADirectoryError, ValueError, LookupError, TypeError) as error:
-        problem = f"has no readable {MANIFEST}" if folder.exists() else "does not exist"
-        raise UserError(f"{folder} is not a {kind}'s folder: it {problem}.") from error
-    except OSError as error:
-        raise UserError(f"Cannot read {folder}: {error}") from error
-    if found not in kinds:
-        raise UserError(f"{folder} holds a {found}, not a {kind}.")
-    if format_version > FORMAT_VERSIONS[found]:
-        raise UserError(f"{folder} was written by a later release. Upgrade fscil-ray to open it.")
-    return manifest
+class OutFolder(Generic[Kind]):
+    """The `--out` of a command, with the manifest that the command would write there."""
 
+    check_claim: Callable[[], None]  # while claimed: raises if another writer took over
 
-@dataclass
-class OutFolder:
-    """`identity` is all that the results depend on, as a flat dictionary."""
+    def __init__(self, path: Location, manifest: Kind) -> None:
+        self.path, self.manifest = path, manifest
+        as_stored = json.loads(json.dumps(manifest.identity))
+        manifest.identity = {key: value for key, value in as_stored.items() if value is not None}
 
-    path: Location
-    kind: str
-    identity: dict[str, Any]
-    check_claim: Callable[[], None] = field(init=False)  # raises if another writer took over
-
-    def __post_init__(self) -> None:
-        self.identity = {
-            k: v for k, v in json.loads(json.dumps(self.identity)).items() if v is not None
-        }
-
-    def existing(self) -> dict[str, Any] | None:
-        """The manifest, if this config has used the folder. Refuses anyone else's folder."""
+    def existing(self) -> Kind | None:
+        """The stored manifest, if this config has used the folder. Refuses anyone else's folder."""
         if not (self.path / MANIFEST).exists():
             check_usable(self.path)
             return None
-        manifest = read_manifest(self.path, self.kind)
-        before, now = ONCE_FILLED_IN | manifest["identity"], ONCE_FILLED_IN | self.identity
+        stored = read_manifest(self.path, type(self.manifest))
+        before, now = ONCE_FILLED_IN | stored.identity, ONCE_FILLED_IN | self.manifest.identity
         changes = [
             "the images or their labels have changed"
             if key == "data_fingerprint"
@@ -71,26 +46,24 @@ class OutFolder:
         ]
         if changes:
             raise UserError(
-                f"{self.path} holds a {self.kind} with other settings or data:{bullets(changes, 8)}"
-                "\nChoose another --out. Whatever the two share is reused from the cache."
+                f"{self.path} holds a {stored.kind} with other settings or data:"
+                f"{bullets(changes, 8)}\nChoose another --out. Whatever the two share is reused "
+                "from the cache."
             )
-        return manifest
+        return stored
 
     @contextmanager
-    def claimed(self, **facts: Any) -> Iterator[None]:
+    def claimed(self) -> Iterator[None]:
+        """Makes this command the folder's only writer, and writes the manifest."""
         with sole_writer(self.path) as self.check_claim:
             self.existing()
-            header = {"kind": self.kind, "format_version": FORMAT_VERSIONS[self.kind]}
-            versions = {"python": platform.python_version(), "fscil-ray": VERSION}
-            versions |= {package: version(package) for package in PACKAGES}
-            manifest = header | {"finished": False, "identity": self.identity, "versions": versions}
-            write_json(self.path / MANIFEST, manifest | facts)
+            write_json(self.path / MANIFEST, self.manifest.model_dump())
             yield
 
-    def finish(self, **facts: Any) -> None:
+    def finish(self) -> None:
         self.check_claim()
-        manifest = read_json(self.path / MANIFEST)
-        write_json(self.path / MANIFEST, manifest | facts | {"finished": True})
+        self.manifest.finished = True
+        write_json(self.path / MANIFEST, self.manifest.model_dump())
 
     def release(self, *written: str) -> None:
         """After a failure that left no result, frees the folder for corrected settings."""

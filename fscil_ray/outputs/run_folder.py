@@ -1,14 +1,13 @@
 """A run's folder: its tables, and how to read them."""
 
 from dataclasses import dataclass
-from typing import Any
 
 import pyarrow as pa
 
 from fscil_ray.config.schema import FROM_SCRATCH
 from fscil_ray.config.sources import read_yaml
 from fscil_ray.locations import AnyPath, Location, locate
-from fscil_ray.outputs.folder import read_manifest
+from fscil_ray.outputs.manifests import RunManifest, read_manifest
 from fscil_ray.outputs.tables import REAL, TEXT, WHOLE, read_table
 
 CONFIG, MODEL = "config.yaml", "model"
@@ -31,10 +30,10 @@ SCHEMAS = {
 
 @dataclass(frozen=True)
 class Run:
-    """Each table is read from its Parquet file when asked for."""
+    """A run's results. Each table is read from its Parquet file when asked for."""
 
     folder: Location
-    manifest: dict[str, Any]
+    manifest: RunManifest
 
     @property
     def results(self) -> pa.Table:
@@ -48,21 +47,19 @@ class Run:
 
     def title(self, method: str) -> str:
         """The method's name, with the marks of whatever sets its rows apart."""
-        facts = self.manifest["methods"][method]
-        marks = {"†": facts.get("trains_in_sessions"), "‡": self.has_seen_the_classes(method)}
-        return " ".join(
-            [facts.get("title", method), *(m for m, applies in marks.items() if applies)]
-        )
+        facts = self.manifest.methods[method]
+        marks = {"†": facts.trains_in_sessions, "‡": self.has_seen_the_classes(method)}
+        return " ".join([facts.title or method, *(m for m, applies in marks.items() if applies)])
 
     def is_pretrained(self, method: str) -> bool:
-        facts = self.manifest["methods"][method]
-        if "pretrained" in facts:
-            return facts["pretrained"]
+        facts = self.manifest.methods[method]
+        if facts.pretrained is not None:
+            return facts.pretrained
         # Release 0.2 recorded only whether any method was. These were those that it left random.
         randoms = ["resnet12", "resnet20"]
-        if self._is_from_scratch and facts["train"] and method != "calibrated":
+        if self._is_from_scratch and facts.train and method != "calibrated":
             randoms.append("resnet18.tv_in1k")
-        if (weights := self.manifest["identity"].get("weights")) and facts["backbone"] in randoms:
+        if (weights := self.manifest.identity.get("weights")) and facts.backbone in randoms:
             return bool(read_yaml(self.folder / CONFIG).get("pretrained"))
         return bool(weights)
 
@@ -72,12 +69,13 @@ class Run:
 
     @property
     def _is_from_scratch(self) -> bool:
-        return self.manifest["identity"].get("protocol.name") in FROM_SCRATCH
+        return self.manifest.identity.get("protocol.name") in FROM_SCRATCH
 
     def table(self, name: str) -> pa.Table:
         return read_table(self.folder / f"{name}.parquet")
 
 
 def open_run(folder: AnyPath | Location) -> Run:
+    """Opens the `--out` of a run, local or remote."""
     path = locate(folder)
-    return Run(path, read_manifest(path, "run"))
+    return Run(path, read_manifest(path, RunManifest))

@@ -2,12 +2,11 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
 
 from fscil_ray.errors import UserError
 from fscil_ray.locations import AnyPath, Location, locate
-from fscil_ray.outputs.folder import MANIFEST, read_manifest
 from fscil_ray.outputs.ledger import TRIALS, read_trials
+from fscil_ray.outputs.manifests import MANIFEST, SweepManifest, read_manifest
 from fscil_ray.outputs.replacing import check_replaceable, write_output
 from fscil_ray.outputs.trial import Trial, best_per_base_count, pareto_front, ranked
 
@@ -16,20 +15,22 @@ WINNER, STUDY, TUNE_LOGS = "best.yaml", "optuna.journal", "tune"
 
 @dataclass(frozen=True)
 class Sweep:
+    """A sweep's trials so far, and the orders among them."""
+
     folder: Location
-    manifest: dict[str, Any]
+    manifest: SweepManifest
     trials: list[Trial]
 
     @property
     def objectives(self) -> list[str]:
         """The first is the accuracy that ranks the trials."""
-        objective = self.manifest["identity"]["objective"]
+        objective = self.manifest.identity["objective"]
         return [objective] if isinstance(objective, str) else objective
 
     @property
     def searched(self) -> list[str]:
-        """The searched settings and tied groups. Format 1 has no such list, and no groups."""
-        return self.manifest.get("searched") or [*(self.trials[0].point if self.trials else ())]
+        """The searched settings and tied groups."""
+        return self.manifest.searched
 
     @cached_property
     def ranked(self) -> list[Trial]:
@@ -51,7 +52,7 @@ class Sweep:
         return self.folder / WINNER if (self.folder / WINNER).exists() else None
 
     def save_winner(self, path: AnyPath, *, force: bool = False) -> None:
-        """Only with `force` does it replace a file that someone has made or changed."""
+        """Copies the best config to `path`. Only `force` replaces a file of the user's."""
         if self.best_config is None:
             raise UserError(f"{self.folder} has no winner to save yet.")
         file, content = locate(path), self.best_config.read_bytes()
@@ -65,8 +66,9 @@ class Sweep:
 
 
 def open_sweep(folder: AnyPath | Location) -> Sweep:
+    """Opens the `--out` of a sweep, finished or not."""
     path = locate(folder)
-    manifest, trials = read_manifest(path, "sweep"), read_trials(path)
-    if not manifest["finished"]:  # an extended sweep's earlier test scores could steer its user
+    manifest, trials = read_manifest(path, SweepManifest), read_trials(path)
+    if not manifest.finished:  # an extended sweep's earlier test scores could steer its user
         trials = [trial.untested() for trial in trials]
     return Sweep(path, manifest, trials)

@@ -12,6 +12,7 @@ from pyarrow import compute
 
 from fscil_ray.cache.keys import key_of
 from fscil_ray.config.sources import flatten
+from fscil_ray.outputs.manifests import MethodFacts
 from fscil_ray.outputs.run_folder import OVERALL_METRICS, SESSION_METRICS, Run
 from fscil_ray.reporting.answers import Answers, read_answers
 from fscil_ray.tables.table import setting
@@ -35,8 +36,8 @@ class Entry:
     shows_backbone: bool = False  # in figures; tables have a column for it
 
     @property
-    def facts(self) -> dict[str, Any]:
-        return self.run.manifest["methods"][self.method]
+    def facts(self) -> MethodFacts:
+        return self.run.manifest.methods[self.method]
 
     @property
     def confusion(self) -> np.ndarray:
@@ -54,13 +55,13 @@ class Entry:
     @property
     def has_random_weights(self) -> bool:
         """Whether another seed would give it another backbone."""
-        return bool(self.facts["train"]) or not self.run.is_pretrained(self.method)
+        return bool(self.facts.train) or not self.run.is_pretrained(self.method)
 
     @property
     def settings(self) -> dict[str, Any]:
-        identity = self.run.manifest["identity"]
+        identity = self.run.manifest.identity
         shared = (*ALWAYS_TOLD_APART, "weights", "workers", "precision")
-        own = {"method": self.facts["settings"], "train": self.facts["train"]}
+        own = {"method": self.facts.settings, "train": self.facts.train}
         return {key: identity.get(key) for key in shared} | flatten(own)
 
     def after_session(self, number: int) -> np.ndarray:
@@ -75,7 +76,7 @@ class Comparison:
 
     @property
     def identity(self) -> dict[str, Any]:
-        return self.entries[0].run.manifest["identity"]
+        return self.entries[0].run.manifest.identity
 
     @property
     def runs(self) -> list[Run]:
@@ -106,7 +107,7 @@ def comparisons(runs: Iterable[Run]) -> list[Comparison]:
     """One for each split, and another for the methods whose weights may have seen its classes."""
     entries, splits = defaultdict[tuple[str, bool], list[Entry]](list), {}
     for run in runs:
-        identity, split = run.manifest["identity"], run.table("split")
+        identity, split = run.manifest.identity, run.table("split")
         first = split.filter(compute.field("seed") == compute.min(split["seed"]))
         first = first.filter((compute.field("draw") == 0) & (compute.field("role") != "all"))
         # The same first draw from the same images implies the same further seeds and draws.

@@ -64,7 +64,7 @@ def published(comparison: Comparison) -> Table | None:
     rows = []
     for entry in comparison.entries:
         first, last = (measure(entry.after_session(session)) for session in ends)
-        rows.append(Reproduction(entry.name, first, last, entry.facts.get("published")))
+        rows.append(Reproduction(entry.name, first, last, entry.facts.published))
     return published_table(rows)
 
 

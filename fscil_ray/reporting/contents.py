@@ -76,7 +76,7 @@ class ComparisonContents:
 
     def __post_init__(self) -> None:
         manifests = [run.manifest for run in self.comparison.runs]
-        places = [Path(manifest["data"]) for manifest in manifests]
+        places = [Path(manifest.data) for manifest in manifests]
         place = self.data or next((path for path in places if path.exists()), places[0])
         self.images = RunImages(place, self.comparison.identity)
         entries = self.comparison.entries

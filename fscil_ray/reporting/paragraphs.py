@@ -3,9 +3,9 @@
 from collections import defaultdict
 from collections.abc import Callable, Iterable
 from pathlib import PurePath
-from typing import Any
 
 from fscil_ray.messages import counted
+from fscil_ray.outputs.manifests import Manifest
 from fscil_ray.outputs.run_folder import Run
 from fscil_ray.outputs.sweep_folder import Sweep
 from fscil_ray.reporting.comparison import Comparison, Entry
@@ -23,8 +23,8 @@ LIBRARIES = {"torch": "PyTorch", "timm": "timm", "ray": "Ray", "optuna": "Optuna
 
 def run_paragraph(comparison: Comparison, run: Run) -> str:
     entries = [entry for entry in comparison.entries if entry.run is run]
-    entries.sort(key=lambda entry: list(run.manifest["methods"]).index(entry.method))
-    identity = run.manifest["identity"]
+    entries.sort(key=lambda entry: list(run.manifest.methods).index(entry.method))
+    identity = run.manifest.identity
     tests = sum(len(comparison.paths["test", name]) for name in comparison.classes)
     size = f" of {identity['image_size']} pixels" if "image_size" in identity else ""
     sentences = [
@@ -36,7 +36,7 @@ def run_paragraph(comparison: Comparison, run: Run) -> str:
         *(f"For {who}, the backbone was {what}." for who, what in _alike(entries, _backbone)),
         *(f"For {who}, {what}." for who, what in _alike(entries, _training)),
         *(f"For {who}, results are over {what}." for who, what in _alike(entries, _repeats)),
-        *[SHARED] * bool(entries[1:]),
+        *([SHARED] if len(entries) > 1 else []),
         "No test image chose a checkpoint: a training's last epoch was kept.",
         _software(run.manifest, "torch", "timm", "ray"),
     ]
@@ -44,7 +44,7 @@ def run_paragraph(comparison: Comparison, run: Run) -> str:
 
 
 def sweep_paragraph(sweep: Sweep) -> str:
-    manifest, identity = sweep.manifest, sweep.manifest["identity"]
+    manifest, identity = sweep.manifest, sweep.manifest.identity
     strict = identity.get("selection") == "strict"
     images = "base classes, some held out as mock sessions" if strict else "all classes"
     tested = sum(bool(trial.test) for trial in sweep.trials)
@@ -54,18 +54,18 @@ def sweep_paragraph(sweep: Sweep) -> str:
         f"They were ranked by {sweep.objectives[0].replace('_', ' ')} on validation images of "
         f"{images}, which were reserved from the training side before any shots were drawn.",
         f"Test images were scored once the ranking was final, for {counted(tested, 'trial')}."
-        if manifest["finished"]
+        if manifest.finished
         else "The search had not ended, and no test image had been scored.",
         _software(manifest, *LIBRARIES),
     ]
     return " ".join(sentences)
 
 
-def _data(manifest: dict[str, Any]) -> str:
-    identity = manifest["identity"]
+def _data(manifest: Manifest) -> str:
+    identity = manifest.identity
     name = identity.get("protocol.name")
     protocol = f", with a protocol based on {name}" if isinstance(name, str) else ""
-    data = PurePath(manifest["data"]).name
+    data = PurePath(manifest.data).name
     return f"{data} (data fingerprint {identity['data_fingerprint'][:12]}){protocol}"
 
 
@@ -76,11 +76,13 @@ def _sessions(comparison: Comparison) -> str:
         f"The base session had {comparison.base_classes} classes with "
         f"{counted(identity['protocol.base_samples'], 'training image')} each"
     )
-    short = f" (the last was {new % ways}-way)" * bool(new % ways)
+    short = f" (the last was {new % ways}-way)" if new % ways else ""
     sessions = (
         f"{counted(later, 'session')} of {ways}-way {identity['protocol.shots']}-shot learning"
     )
-    return base + f", and {sessions}{short} led to {len(comparison.classes)}" * bool(later) + "."
+    if not later:
+        return f"{base}."
+    return f"{base}, and {sessions}{short} led to {len(comparison.classes)}."
 
 
 def _backbone(entry: Entry) -> str:
@@ -89,7 +91,7 @@ def _backbone(entry: Entry) -> str:
 
 
 def _training(entry: Entry) -> str:
-    if not (recipe := entry.facts["train"]):
+    if not (recipe := entry.facts.train):
         return "the backbone was not trained"
     optimiser = OPTIMISERS[recipe.get("optimiser", "sgd")]
     return (
@@ -104,14 +106,14 @@ def _repeats(entry: Entry) -> str:
     return f"{counted(seeds, 'seed')} x {counted(draws, 'draw')} of the shots"
 
 
-def _software(manifest: dict[str, Any], *packages: str) -> str:
-    versions, hardware = manifest["versions"], manifest["hardware"]
+def _software(manifest: Manifest, *packages: str) -> str:
+    versions, hardware = manifest.versions, manifest.hardware
     libraries = _listed([f"{LIBRARIES[name]} {versions[name]}" for name in packages])
-    on_gpu = hardware["gpu"] and manifest["identity"]["device"] != "cpu"
-    machine = f"an {hardware['gpu']} GPU" if on_gpu else f"a CPU ({hardware['cpu']})"
+    on_gpu = hardware.gpu and manifest.identity["device"] != "cpu"
+    machine = f"an {hardware.gpu} GPU" if on_gpu else f"a CPU ({hardware.cpu})"
     return (
         f"We used fscil-ray {versions['fscil-ray']} with {libraries}. It was started on {machine}, "
-        f"and ran {hardware['placement']}."
+        f"and ran {hardware.placement}."
     )
 
 
@@ -123,7 +125,7 @@ def _alike(entries: list[Entry], describe: Callable[[Entry], str]) -> list[tuple
 
 
 def _names(entries: Iterable[Entry]) -> str:
-    return _listed([entry.facts.get("title", entry.method) for entry in entries])
+    return _listed([entry.facts.title or entry.method for entry in entries])
 
 
 def _listed(words: list[str]) -> str:

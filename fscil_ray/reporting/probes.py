@@ -144,7 +144,7 @@ def probing(
                     settings["protocol.sessions"] = 0
                 config = checked_config(settings)
                 # A run that knew of no altered copies is split again without looking for any.
-                finds_copies = COPIES in entry.run.manifest["identity"]
+                finds_copies = COPIES in entry.run.manifest.identity
                 reading = DataSettings(**config.data.changes, find_copies=finds_copies)
                 planner = Planner(
                     replace(images.catalog, settings=reading), cache, board, nodes=lambda: nodes
@@ -152,8 +152,8 @@ def probing(
                 planned[folder] = planner.jobs(config, *planner.protocol(config.protocol))
             [job] = (replace(j, draws=1) for j in planned[folder] if j.method.name == entry.method)
             # Its model is under the run's own number format, whatever this machine has.
-            facts = entry.run.manifest["methods"][entry.method]
-            job = replace(job, precision=facts.get("precision", job.precision))
+            facts = entry.run.manifest.methods[entry.method]
+            job = replace(job, precision=facts.precision or job.precision)
             if job.device == "cuda":
                 job = replace(job, device="auto")
             job = job.suited_to(nodes)
@@ -166,7 +166,7 @@ def probing(
 
 def _check_stored(job: Job, entry: Entry) -> None:
     recorded, weights = (
-        entry.run.manifest["identity"].get("weights", ()),
+        entry.run.manifest.identity.get("weights", ()),
         job.backbone.weights_digest,
     )
     if weights and weights not in recorded:

@@ -8,7 +8,7 @@ from typing import TypeVar
 from fscil_ray.errors import UserError
 from fscil_ray.locations import AnyPath, Location, locate
 from fscil_ray.messages import did_you_mean, first_few
-from fscil_ray.outputs.folder import read_manifest
+from fscil_ray.outputs.manifests import RunManifest, SweepManifest, read_manifest
 from fscil_ray.outputs.run_folder import Run, open_run
 from fscil_ray.outputs.sweep_folder import Sweep, open_sweep
 from fscil_ray.progress import ProgressBoard, RunningTasks
@@ -120,10 +120,10 @@ class Report:
     def _opened(self) -> tuple[list[Run], list[Sweep]]:
         runs, sweeps = [], []
         for folder in self.folders:
-            manifest = read_manifest(folder, "run", "sweep")
-            if manifest["kind"] == "sweep":
+            manifest = read_manifest(folder, RunManifest, SweepManifest)
+            if isinstance(manifest, SweepManifest):
                 sweeps.append(open_sweep(folder))
-                if not manifest["finished"]:
+                if not manifest.finished:
                     self.miss(f"test scores of {folder.name}", "The sweep has not ended.")
             elif not (folder / "split.parquet").exists():  # the last table to be written
                 self.miss(folder.name, "The run has no results yet. The same command resumes it.")
@@ -140,8 +140,8 @@ def _models_lacking(run: Run) -> list[str]:
     done = {
         (row["method"], row["seed"]) for row in run.summary.select(["method", "seed"]).to_pylist()
     }
-    seeds = range(run.manifest["identity"]["seeds"])
-    return [f"{m} seed {s}" for m in run.manifest["methods"] for s in seeds if (m, s) not in done]
+    seeds = range(run.manifest.identity["seeds"])
+    return [f"{m} seed {s}" for m in run.manifest.methods for s in seeds if (m, s) not in done]
 
 
 def _check_methods(methods: Sequence[str], compared: list[Comparison]) -> None:

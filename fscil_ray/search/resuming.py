@@ -30,7 +30,7 @@ def sweep_identity(planner: TrialPlanner) -> dict[str, Any]:
         flatten(planner.config(planner.first_point).model_dump(exclude=SPEED_ONLY))
         | {dimension.name: entry(dimension) for dimension in space.as_written}
         | conditions
-        | {"objective": space.objectives if space.objectives[1:] else space.objectives[0]}
+        | {"objective": space.objectives if len(space.objectives) > 1 else space.objectives[0]}
         | {"search seed": file.seed, "selection": "strict" if planner.strict else None}
         | {"weights": planner.job_planner.weights_digests}
         | planner.job_planner.fingerprints(planner.whole_division, method_names(planner))
@@ -45,7 +45,7 @@ def total_trials(space: SearchSpace, earlier: Sweep | None) -> int:
     """An extended sweep stays extended, but one that only time had limited takes a new count."""
     if earlier is None:
         return space.trials
-    before = 0 if earlier.manifest.get("time_budget") else earlier.manifest["trials"]
+    before = 0 if earlier.manifest.time_budget else earlier.manifest.trials
     # An earlier release may have spent several trials on one point, spelled in several ways.
     tried = space.dimensions.distinct(trial.values for trial in earlier.trials)
     untried = space.dimensions.size - len(tried)
@@ -57,9 +57,9 @@ def has_ended(earlier: Sweep, space: SearchSpace, total: int) -> bool:
     budget = space.file.time_budget
     spent = len(earlier.trials) >= total or (budget and searched_seconds(earlier.trials) >= budget)
     return bool(
-        earlier.manifest["finished"]
+        earlier.manifest.finished
         and spent
         and earlier.best_config
-        and earlier.manifest.get("tested", space.file.tested) == space.file.tested
+        and earlier.manifest.tested == space.file.tested
         and all(trial.status != "failed" for trial in earlier.trials)
     )

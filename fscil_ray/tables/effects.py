@@ -45,7 +45,7 @@ def effects(sweep: Sweep) -> list[Effect]:
     scores = np.array([trial.objective for trial in finished])
     varied, found = {}, []
     for name in sweep.searched:
-        entry, count = sweep.manifest["identity"].get(name), _count_values(name, finished)
+        entry, count = sweep.manifest.identity.get(name), _count_values(name, finished)
         if count > 1:
             varied[name] = _varied(name, finished, entry)
         elif count == 1 and _count_values(name, sweep.trials) > 1:  # the others never finished

@@ -35,7 +35,7 @@ Rows = list[dict[str, Any]]
 
 
 def run_tables(run: Run) -> Iterator[RenderableType]:
-    titles = {name: run.title(name) for name in run.manifest["methods"]}
+    titles = {name: run.title(name) for name in run.manifest.methods}
     # A seed's draws share session 0, and would give it a deviation that is too small.
     results = [row for row in run.results.to_pylist() if row["session"] or not row["draw"]]
     for (method, backbone), rows in _grouped(results, "method", "backbone").items():
@@ -47,7 +47,7 @@ def run_tables(run: Run) -> Iterator[RenderableType]:
                 for key, draws in _grouped(rows, "session", "classes").items()
             ),
         )
-    summaries, seeds = run.summary.to_pylist(), counted(run.manifest["identity"]["seeds"], "seed")
+    summaries, seeds = run.summary.to_pylist(), counted(run.manifest.identity["seeds"], "seed")
     headings = {
         False: f"Mean ± deviation over n draws, from {seeds}",
         True: "With pretrained weights",
@@ -75,7 +75,7 @@ def _reproductions(run: Run, results: Rows) -> Iterator[Reproduction]:
     for (method,), rows in _grouped(results, "method").items():
         sessions = list(_grouped(rows, "session").values())
         first, last = (spread(row["accuracy"] for row in sessions[end]) for end in (0, -1))
-        published = run.manifest["methods"][method].get("published")
+        published = run.manifest.methods[method].published
         yield Reproduction(run.title(method), first, last, published)
 
 

@@ -40,13 +40,13 @@ def remarks(sweep: Sweep) -> Iterator[str]:
         yield from (describe_trial(trial, sweep.searched) for trial in unfinished[:SHOWN_REASONS])
         if len(unfinished) > SHOWN_REASONS:
             yield f"... and {len(unfinished) - SHOWN_REASONS} more {status}; --json lists them all."
-    yield from sweep.manifest["notes"]
+    yield from sweep.manifest.notes
 
 
 def retrain_hint(sweep: Sweep, saved: Path | None = None) -> Iterator[str]:
     if winner := saved or sweep.best_config:
-        data, config = (shlex.quote(str(path)) for path in (sweep.manifest["data"], winner))
-        which = "winner" if sweep.manifest["finished"] else "best so far"
+        data, config = (shlex.quote(str(path)) for path in (sweep.manifest.data, winner))
+        which = "winner" if sweep.manifest.finished else "best so far"
         yield f"Run the {which} on all training images:"
         yield f"  fscil run {data} --config {config} --out DIR"
 
@@ -71,7 +71,7 @@ def setting_cells(trial: Trial, searched: list[str]) -> list[object]:
 def trial_table(
     title: str, trials: list[Trial], searched: list[str], objectives: list[str], *notes: str
 ) -> Table:
-    """Columns that would say nothing are left out."""
+    """A row for each trial. Columns that would say nothing are left out."""
     first = objectives[0]
     columns: dict[str, Callable[[Trial], Measure]] = {
         "validation": lambda t: Measure(t.objective, t.validation_spread.get(first)),
@@ -102,18 +102,20 @@ def _validation_cell(metric: str, trial: Trial) -> Measure:
 
 
 def result_tables(sweep: Sweep, top: int | None = None) -> dict[str, Table]:
+    """The summary's tables by name. `top` is how many of the best trials to list."""
     if not (ranked := sweep.ranked):
         return {}
-    searched, identity = sweep.searched, sweep.manifest["identity"]
+    searched, identity = sweep.searched, sweep.manifest.identity
     varies = any("backbone" in trial.point for trial in ranked)
-    columns = [*searched, *["backbone"] * (varies and "backbone" not in searched)]
-    images = "validation images" + " of mock sessions" * (identity.get("selection") == "strict")
+    columns = [*searched, "backbone"] if varies and "backbone" not in searched else searched
+    is_strict = identity.get("selection") == "strict"
+    images = "validation images of mock sessions" if is_strict else "validation images"
     backbone = "" if varies else f", all with {identity.get('backbone')}"
     title = f"Best configs, ranked by {sweep.objectives[0]} (%) on {images}{backbone}"
-    is_ablation = sweep.manifest.get("tested") == "all"
+    is_ablation = sweep.manifest.tested == "all"
     shown = ranked[: top or (None if is_ablation else SHOWN_TRIALS)]
-    notes = [SPREAD] * any((trial.repeats or 0) > 1 for trial in ranked)
-    notes += [COMMON_NEW] * bool(sweep.best_per_base_count)
+    notes = [SPREAD] if any((trial.repeats or 0) > 1 for trial in ranked) else []
+    notes += [COMMON_NEW] if sweep.best_per_base_count else []
     tables = {"trials": trial_table(title, shown, columns, sweep.objectives, *notes)}
     if is_ablation and all(trial.test for trial in ranked):
         tables["ablation"] = _ablation_table(sweep, columns, backbone)
@@ -156,9 +158,11 @@ def _effect_rows(sweep: Sweep) -> Iterator[list[object]]:
 def _progress(sweep: Sweep) -> str:
     manifest, counts = sweep.manifest, Counter(trial.status for trial in sweep.trials)
     others = "".join(f", {counts[s]} {s}" for s in ("pruned", "failed") if counts[s])
-    if manifest.get("time_budget") and len(sweep.trials) < manifest["trials"]:
-        state = "The time budget is spent." if manifest["finished"] else ""
+    if manifest.time_budget and len(sweep.trials) < manifest.trials:
+        state = "The time budget is spent." if manifest.finished else ""
         text = f"{counted(counts['finished'], 'trial')} finished{others}. {state}".strip()
     else:
-        text = f"{counts['finished']} of {manifest['trials']} trials finished{others}."
-    return text + " The sweep has not ended, so nothing is tested yet." * (not manifest["finished"])
+        text = f"{counts['finished']} of {manifest.trials} trials finished{others}."
+    if manifest.finished:
+        return text
+    return f"{text} The sweep has not ended, so nothing is tested yet."

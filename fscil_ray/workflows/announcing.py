@@ -38,9 +38,9 @@ def announce_methods(config: Config, jobs: list[Job]) -> None:
             training = f"{recipe.epochs} epochs, batch {recipe.batch_size}, lr {recipe.lr:g}"
         details = [
             f"{job.pack.resize} to {job.pack.size} pixels",
-            "random weights" * (not job.backbone.weights),
+            "" if job.backbone.weights else "random weights",
             training,
-            f"views: {method.view_set}" * (method.view_set != "single"),
+            "" if method.view_set == "single" else f"views: {method.view_set}",
             method.describe(),
         ]
         log.info(f"{method.full_name} on {job.backbone.name}: {'; '.join(filter(None, details))}.")
@@ -80,7 +80,7 @@ def announce_reuse(jobs: list[Job], role: Role) -> None:
 
 
 def announce_time(jobs: list[Job], on_this_cpu: bool) -> None:
-    """For the methods that do not train. The others show their time left after a first step."""
+    """Estimates the time of methods that do not train. The others show theirs as they go."""
     wanted, owners = defaultdict(set), {}
     for job in (job for job in jobs if on_this_cpu and job.recipe is None):
         wanted[job.embedding_key].update(job.digests("test"))
@@ -89,9 +89,7 @@ def announce_time(jobs: list[Job], on_this_cpu: bool) -> None:
         if missing := unembedded(job, sorted(wanted[key])):
             seconds = seconds_to_embed(job, missing)
             is_slow = seconds > PATIENCE_SECONDS and job.method.view_set == "all"
-            log.info(
-                f"Estimated time for {job.method.name} on this CPU: {duration(seconds)} for "
-                f"{counted(len(missing), 'image')}."
-                + " --preset fast takes an eighth of that, and is less accurate."
-                * (is_slow and job.pack.size == 224)
-            )
+            estimate = f"{duration(seconds)} for {counted(len(missing), 'image')}."
+            if is_slow and job.pack.size == 224:
+                estimate += " --preset fast takes an eighth of that, and is less accurate."
+            log.info(f"Estimated time for {job.method.name} on this CPU: {estimate}")

@@ -16,13 +16,14 @@ from fscil_ray.experiment.departures import published_facts
 from fscil_ray.experiment.job import Job
 from fscil_ray.experiment.order import Task
 from fscil_ray.experiment.placement import most_demanding
-from fscil_ray.experiment.planner import first_image_size
+from fscil_ray.experiment.planner import Planner, first_image_size
 from fscil_ray.experiment.results import write_tables
 from fscil_ray.experiment.sessions import Outcome
 from fscil_ray.locations import AnyPath, Location, locate
 from fscil_ray.messages import bullets
 from fscil_ray.methods.registry import checked_config
 from fscil_ray.outputs.folder import OutFolder, not_anew
+from fscil_ray.outputs.manifests import MethodFacts, RunManifest
 from fscil_ray.outputs.replacing import write_beside_edits
 from fscil_ray.outputs.run_folder import CONFIG, MODEL, SCHEMAS, Run, open_run
 from fscil_ray.workflows.announcing import (
@@ -74,18 +75,10 @@ def run(
     place = locate(out)
     with open_workspace(data, asked.data, place, address, wait, quiet, cache) as workspace:
         planner = workspace.planner
-        plan, division = planner.protocol(asked.protocol, first_image_size(asked))
-        resolved = with_defaults(override(asked, plan.as_settings()))
-        jobs = planner.jobs(resolved, plan, division)
+        resolved, jobs, manifest = plan_run(planner, asked)
         announce_protocol(resolved, jobs[0])
         announce_methods(resolved, jobs)
-        weights = planner.weights_digests
-        identity = flatten(resolved.model_dump(exclude={"pretrained", *SPEED_ONLY})) | {
-            "method.name": resolved.method.names,
-            "weights": weights if len(weights) > 1 else next(iter(weights), None),
-            **planner.fingerprints(division, resolved.method.names),
-        }
-        folder = OutFolder(place, "run", identity)
+        folder = OutFolder(place, manifest)
         if _is_complete(folder):
             if not cache:
                 raise not_anew(folder.path, "run")
@@ -100,11 +93,8 @@ def run(
             announce_gpu_problems(jobs[0], planner.nodes())
             announce_reuse(jobs, "test")
             log.info(f"Running with {placement.describe()}, in {jobs[0].number_format}.")
-            facts = {
-                "methods": _methods_facts(resolved, jobs),
-                "notes": [*planner.catalog.notes, *division.notes],
-            }
-            with workspace.writing_to(folder, placement, **facts):
+            manifest.methods = _methods_facts(resolved, jobs)
+            with workspace.writing_to(folder, placement):
                 write_beside_edits(folder.path / CONFIG, as_yaml(resolved), "config")
                 tasks = [
                     Task(job, "test", f"Model {number} of {len(jobs)}", keep_head=number == 1)
@@ -113,36 +103,46 @@ def run(
                 cluster.schedule.run(tasks)
                 _save(folder, planner.catalog, tasks)
                 # A job may have run again in another precision.
-                folder.finish(methods=_methods_facts(resolved, [task.job for task in tasks]))
+                manifest.methods = _methods_facts(resolved, [task.job for task in tasks])
+                folder.finish()
     return open_run(folder.path)
 
 
-def _methods_facts(config: Config, jobs: list[Job]) -> dict[str, Any]:
+def plan_run(planner: Planner, asked: Config) -> tuple[Config, list[Job], RunManifest]:
+    """The config with its defaults filled in, its jobs, and the manifest that describes them."""
+    protocol, division = planner.protocol(asked.protocol, first_image_size(asked))
+    resolved = with_defaults(override(asked, protocol.as_settings()))
+    jobs, weights = planner.jobs(resolved, protocol, division), planner.weights_digests
+    identity = flatten(resolved.model_dump(exclude={"pretrained", *SPEED_ONLY})) | {
+        "method.name": resolved.method.names,
+        "weights": weights if len(weights) > 1 else next(iter(weights), None),
+        **planner.fingerprints(division, resolved.method.names),
+    }
+    notes, methods = [*planner.catalog.notes, *division.notes], _methods_facts(resolved, jobs)
+    return resolved, jobs, RunManifest(identity=identity, methods=methods, notes=notes)
+
+
+def _methods_facts(config: Config, jobs: list[Job]) -> dict[str, MethodFacts]:
     return {
-        job.method.name: method_facts(job) | {"published": published_facts(config, job)}
+        job.method.name: MethodFacts(
+            title=job.method.full_name,
+            backbone=job.backbone.name,
+            pretrained=bool(job.backbone.weights),
+            precision=job.number_format,
+            trains_in_sessions=job.method.learns_in_sessions,
+            settings=job.method.model_dump(),
+            train=job.recipe.as_facts() if job.recipe else None,
+            published=published_facts(config, job),
+        )
         for job in jobs
         if job.seed == 0
-    }
-
-
-def method_facts(job: Job) -> dict[str, Any]:
-    return {
-        "title": job.method.full_name,
-        "backbone": job.backbone.name,
-        "pretrained": bool(job.backbone.weights),
-        "precision": job.number_format,
-        "trains_in_sessions": job.method.learns_in_sessions,
-        "settings": job.method.model_dump(),
-        "train": job.recipe and job.recipe.as_facts(),
     }
 
 
 def _is_complete(folder: OutFolder) -> bool:
     manifest = folder.existing()
     names = [CONFIG, f"{MODEL}/{FACTS}", *(f"{table}.parquet" for table in SCHEMAS)]
-    return bool(manifest and manifest["finished"]) and all(
-        (folder.path / n).exists() for n in names
-    )
+    return bool(manifest and manifest.finished) and all((folder.path / n).exists() for n in names)
 
 
 def _save(folder: OutFolder, catalog: Catalog, tasks: list[Task]) -> None:

@@ -24,6 +24,7 @@ from fscil_ray.methods.registry import METHODS
 from fscil_ray.outputs.folder import OutFolder, not_anew
 from fscil_ray.outputs.forecast import Forecast
 from fscil_ray.outputs.ledger import TRIALS
+from fscil_ray.outputs.manifests import SweepManifest
 from fscil_ray.outputs.sweep_folder import STUDY, TUNE_LOGS, Sweep, open_sweep
 from fscil_ray.outputs.trial import Trial
 from fscil_ray.search.forecast import forecast
@@ -65,11 +66,11 @@ def sweep(
     parsed, place = _read(space, settings, trials, time_budget), locate(out)
     with open_workspace(data, parsed.data, place, address, wait, quiet, cache) as workspace:
         planner = TrialPlanner(parsed, workspace.planner)
-        folder = OutFolder(place, "sweep", sweep_identity(planner))
+        folder = OutFolder(place, _manifest(planner))
         earlier = open_sweep(place) if folder.existing() else None
         if earlier and earlier.trials and not cache:
             raise not_anew(place, "sweep")
-        total = total_trials(parsed, earlier)
+        total = folder.manifest.trials = total_trials(parsed, earlier)
         if earlier and has_ended(earlier, parsed, total):
             log.info(f"{place} already holds this sweep.")
             return earlier
@@ -79,9 +80,7 @@ def sweep(
 
         with workspace.cluster() as cluster:
             placement = _require(planner, cluster, total)
-            facts = {"trials": total, "notes": [*planner.division.notes, *_cautions(planner)]}
-            facts |= parsed.file.model_dump(include={"time_budget", "tested", "pruning"})
-            with workspace.writing_to(folder, placement, searched=parsed.dimensions.names, **facts):
+            with workspace.writing_to(folder, placement):
                 standings = Standings(folder, planner, workspace)
                 _search(standings, total, cluster, callbacks)
                 _conclude(standings, cluster)
@@ -104,7 +103,7 @@ def plan_sweep(
     parsed, place = _read(space, settings, trials, time_budget), locate(out) if out else None
     with open_workspace(data, parsed.data, place, address, None, quiet, cache) as workspace:
         planner = TrialPlanner(parsed, workspace.planner)
-        resumed = place and OutFolder(place, "sweep", sweep_identity(planner)).existing()
+        resumed = place and OutFolder(place, _manifest(planner)).existing()
         earlier = open_sweep(place) if place and resumed else None
         with workspace.cluster() if address else nullcontext() as cluster:
             capacity = cluster.capacity if cluster else Capacity(lambda: [this_machine()])
@@ -120,6 +119,18 @@ def _read(
 ) -> SearchSpace:
     source = space if isinstance(space, Mapping) else find_space(Path(space).expanduser())
     return read_space(source, settings_from(settings or {}), trials=trials, time_budget=time_budget)
+
+
+def _manifest(planner: TrialPlanner) -> SweepManifest:
+    space = planner.space
+    return SweepManifest(
+        identity=sweep_identity(planner),
+        notes=[*planner.division.notes, *_cautions(planner)],
+        searched=space.dimensions.names,
+        time_budget=space.file.time_budget,
+        pruning=space.file.pruning.model_dump() if space.file.pruning else None,
+        tested=space.file.tested,
+    )
 
 
 def _cautions(planner: TrialPlanner) -> list[str]:

@@ -6,7 +6,6 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import torch
 from rich.console import RenderableType
@@ -25,6 +24,7 @@ from fscil_ray.experiment.placement import Placement
 from fscil_ray.experiment.planner import Planner
 from fscil_ray.locations import AnyPath, Location, locate
 from fscil_ray.outputs.folder import LOG, OutFolder, check_usable
+from fscil_ray.outputs.manifests import Hardware
 from fscil_ray.progress import ProgressBoard, RunningTasks
 
 log = logging.getLogger(__name__)
@@ -52,19 +52,17 @@ class Workspace:
             yield cluster
 
     @contextmanager
-    def writing_to(self, folder: OutFolder, placement: Placement, **facts: Any) -> Iterator[None]:
-        """The platform and the processor in the manifest are the driver's."""
+    def writing_to(self, folder: OutFolder, placement: Placement) -> Iterator[None]:
+        """Claims the folder, notes the data and hardware in its manifest, and logs there."""
         cards = sorted({node.cards.name for node in self.planner.nodes() if node.gpus})
-        hardware = {
-            "platform": platform.platform(),
-            "cpu": torch.backends.cpu.get_cpu_capability(),
-            "gpu": ", ".join(cards) if placement.gpus else None,
-            "placement": placement.describe(),
-        }
-        with (
-            folder.claimed(data=str(self.data), hardware=hardware, **facts),
-            logging_to(folder.path / LOG),
-        ):
+        folder.manifest.data = str(self.data)
+        folder.manifest.hardware = Hardware(
+            platform=platform.platform(),
+            cpu=torch.backends.cpu.get_cpu_capability(),
+            gpu=", ".join(cards) if placement.gpus else None,
+            placement=placement.describe(),
+        )
+        with folder.claimed(), logging_to(folder.path / LOG):
             yield
 
 
@@ -80,6 +78,7 @@ def open_workspace(
     check_out: Callable[[Location], None] = check_usable,
     with_validation: bool = False,
 ) -> Iterator[Workspace]:
+    """Checks the places that a command will use, opens the cache, and lists the images."""
     options = validate(_ClusterOptions, {"address": address, "wait": wait})
     root = locate(data)
     if not isinstance(root, Path):

@@ -79,6 +79,14 @@ def test_the_table_shows_mean_and_deviation(finished, capsys):
     assert f"{np.mean(values):.1f} ± {np.std(values, ddof=1):.1f}" in capsys.readouterr().out
 
 
+def test_the_set_up_paragraph_says_what_was_run(finished):
+    paragraph = fscil_ray.Report(finished.folder, models=False).parts(str)["set-up"]
+    assert "the backbone was resnet20, from random weights" in paragraph
+    assert "2 epochs of SGD (batch 8, learning rate 0.01)" in paragraph
+    assert "For frozen, the backbone was not trained" in paragraph
+    assert "2 seeds x 2 draws" in paragraph and "on a CPU" in paragraph
+
+
 def test_the_same_command_reuses_and_another_never_overwrites(finished, images):
     def stamps():
         return {file: file.stat().st_mtime_ns for file in finished.folder.rglob("*")}

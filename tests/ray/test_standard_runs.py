@@ -52,7 +52,7 @@ def test_the_published_figures_stand_beside_ours_with_each_departure(run, capsys
     [[name, first, published, gap, last, *_]] = table.rows
     assert (name, published.value, gap.value) == ("cosine", 72.93, first.value - 72.93)
     assert f"cosine {first} 72.93 {gap} {last} 47.09" in printed
-    departures = run.manifest["methods"]["cosine"]["published"]["departures"]
+    departures = run.manifest.methods["cosine"].published["departures"]
     assert sorted(departures) == [
         "protocol.base_classes is 4, not 60",
         "protocol.base_samples is 6, not 500",

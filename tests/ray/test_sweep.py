@@ -122,7 +122,7 @@ def test_tune_sees_each_epoch_and_a_pruned_trial_stops_early_and_never_wins(
 def test_a_time_budget_ends_the_search_and_a_larger_one_extends_it(images, tmp_path):
     rates = space({"method.update_lr": {"low": 0.001, "high": 0.1}})
     first = fscil_ray.sweep(rates, images, tmp_path / "out", time_budget="0.1s", quiet=True)
-    assert first.manifest["finished"] and first.ranked[0].test
+    assert first.manifest.finished and first.ranked[0].test
     assert fscil_ray.sweep(rates, images, tmp_path / "out", time_budget=0.1) == first
     count = len(first.trials) + 2
     longer = fscil_ray.sweep(rates, images, tmp_path / "out", time_budget="1h", trials=count)

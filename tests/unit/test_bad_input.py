@@ -9,6 +9,7 @@ import pytest
 from fscil_ray.cli import main
 from fscil_ray.errors import UserError
 from fscil_ray.outputs.folder import OutFolder
+from fscil_ray.outputs.manifests import RunManifest, SweepManifest
 from tests.helpers import TINY, as_arguments
 
 RELEASED_SWEEP = Path(__file__).parents[1] / "released/0.2.0/sweep"
@@ -101,14 +102,14 @@ def test_bad_paths(refusal, images, tmp_path):
 
 
 def test_a_folder_has_one_writer_and_one_config(tmp_path):
-    with OutFolder(tmp_path / "out", "run", {"seeds": 1}).claimed():
-        second = OutFolder(tmp_path / "out", "run", {"seeds": 1})
+    with OutFolder(tmp_path / "out", RunManifest(identity={"seeds": 1})).claimed():
+        second = OutFolder(tmp_path / "out", RunManifest(identity={"seeds": 1}))
         with pytest.raises(UserError, match="Another command"), second.claimed():
             pass
     with pytest.raises(UserError, match="seeds was 1, and is now 2"):
-        OutFolder(tmp_path / "out", "run", {"seeds": 2}).existing()
+        OutFolder(tmp_path / "out", RunManifest(identity={"seeds": 2})).existing()
     with pytest.raises(UserError, match="holds a run, not a sweep"):
-        OutFolder(tmp_path / "out", "sweep", {}).existing()
+        OutFolder(tmp_path / "out", SweepManifest(identity={})).existing()
 
 
 @pytest.mark.parametrize("arguments", [["--help"], ["best", RELEASED_SWEEP], ["cache"]])

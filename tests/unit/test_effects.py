@@ -10,6 +10,7 @@ import pytest
 from matplotlib.text import Text
 
 from fscil_ray.console.sweep_json import sweep_json
+from fscil_ray.outputs.manifests import SweepManifest
 from fscil_ray.outputs.sweep_folder import Sweep
 from fscil_ray.outputs.trial import Trial
 from fscil_ray.reporting.figures import sweeps as figures
@@ -25,8 +26,8 @@ CROP, TAU = "method.crop_size", "method.tau"
 def sweep_of(points, scores, **identity):
     trials = [Trial(n, *pair) for n, pair in enumerate(zip(points, scores, strict=True))]
     searched = list(dict.fromkeys(key for point in points for key in point))
-    manifest = {"identity": identity | {"objective": "accuracy"}, "searched": searched}
-    return Sweep(Path("nowhere"), manifest | {"finished": False, "notes": []}, trials)
+    manifest = SweepManifest(identity=identity | {"objective": "accuracy"}, searched=searched)
+    return Sweep(Path("nowhere"), manifest, trials)
 
 
 def demo_sweep(score, trials=8, seed=0):

@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 from scipy import special, stats
 
+from fscil_ray.outputs.manifests import MethodFacts, RunManifest
 from fscil_ray.outputs.run_folder import Run
 from fscil_ray.reporting.answers import Answers
 from fscil_ray.reporting.comparison import Entry
@@ -73,8 +74,8 @@ def entry_of(correct, labels, trained=True):
     sizes = np.bincount(labels)
     found = metrics_of(100 * np.add.reduceat(correct, sizes.cumsum() - sizes, -1) / sizes, sizes)
     accuracies = np.stack([found[n] for n in range(len(CLASSES_SEEN))], -1)
-    facts = {"train": trained, "backbone": "net"}
-    run = Run(Path(), {"methods": {"m": facts}, "identity": {"weights": "given"}})
+    facts = MethodFacts(train={"epochs": 1} if trained else None, pretrained=True)
+    run = Run(Path(), RunManifest(identity={}, methods={"m": facts}))
     answers = Answers(labels, correct[:, :, -1], confusion=None)
     return Entry(run, "m", "net", accuracies, found, {}, answers, CLASSES_SEEN)
 

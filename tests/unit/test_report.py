@@ -98,7 +98,7 @@ def test_the_tables_hold_the_runs_means_and_scikit_learns_scores(run, entries):
 
     answers = [r for r in run.table("predictions").to_pylist() if r["method"] == "cosine"]
     true, said = [r["label"] for r in answers], [r["predicted"] for r in answers]
-    classes = run.manifest["identity"]["protocol.classes"]
+    classes = run.manifest.identity["protocol.classes"]
     matrix = confusion_matrix(true, said, labels=classes)
     np.testing.assert_array_equal(entries["cosine"].confusion, matrix)
     shares = [[cell.value for cell in row[4:]] for row in report.table("classes-cosine").rows]

@@ -6,6 +6,7 @@ import optuna
 import pytest
 from optuna.storages.journal import JournalFileBackend, JournalStorage
 
+from fscil_ray.outputs.manifests import SweepManifest
 from fscil_ray.outputs.sweep_folder import Sweep
 from fscil_ray.outputs.trial import Trial
 from fscil_ray.search.resuming import sweep_identity, total_trials
@@ -94,7 +95,9 @@ def test_a_sweep_that_ran_one_value_in_two_spellings_resumes(images, sampler):
         Trial(0, {"draws": "1", "method.tau": "0.125", "seeds": "1"}, 50.0, tied={"group": "a"}),
         Trial(1, {"draws": 1, "method.tau": 0.125, "seeds": "1"}, tied={"group": "b"}),
     ]
-    assert total_trials(planner.space, Sweep(None, {"trials": 6}, stored)) == 3
+    assert (
+        total_trials(planner.space, Sweep(None, SweepManifest(identity={}, trials=6), stored)) == 3
+    )
     resumed = Study(planner.space, stored)
     assert resumed.ask(1, stored[1]).values == stored[1].values  # it had failed
     assert resumed.ask(2).values == {"draws": "1", "group": "a", "method.tau": 0.25, "seeds": "1"}

@@ -19,6 +19,7 @@ from fscil_ray.locations import locate
 from fscil_ray.outputs import exclusion
 from fscil_ray.outputs.folder import OutFolder
 from fscil_ray.outputs.ledger import METRICS, Ledger, read_trials
+from fscil_ray.outputs.manifests import RunManifest, SweepManifest
 from fscil_ray.outputs.sweep_folder import Sweep
 from fscil_ray.outputs.trial import Trial
 from fscil_ray.tables.effects import effects
@@ -29,9 +30,10 @@ RELEASED = Path(__file__).parents[1] / "released/0.2.0"
 SCORES = dict.fromkeys(METRICS, 50.0)
 
 
-def sweep_of(trials, objective="accuracy", **identity):
-    manifest = {"identity": identity | {"objective": objective}, "finished": False, "notes": []}
-    return Sweep(Path("nowhere"), manifest | {"trials": len(trials)}, trials)
+def sweep_of(trials, objective="accuracy"):
+    identity, searched = {"objective": objective}, list(trials[0].point)
+    manifest = SweepManifest(identity=identity, searched=searched, trials=len(trials))
+    return Sweep(Path("nowhere"), manifest, trials)
 
 
 def test_trials_read_back_whole_and_only_finished_ones_win(tmp_path):
@@ -43,7 +45,7 @@ def test_trials_read_back_whole_and_only_finished_ones_win(tmp_path):
         Trial(3, points[3] | {"method.transforms": ["identity"]}, 70.0),
         Trial(4, {}, error="diverged"),
     ]
-    with OutFolder(tmp_path / "out", "sweep", {"objective": "accuracy"}).claimed():
+    with OutFolder(tmp_path / "out", SweepManifest(identity={"objective": "accuracy"})).claimed():
         ledger = Ledger(tmp_path / "out")
         for trial in reversed(trials):
             ledger.record(trial)
@@ -107,11 +109,24 @@ def test_folders_of_release_0_2_open_whole(capsys):
     assert "diverged" in capsys.readouterr().out and len(run.results) == 12
 
 
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [({"trials": "many"}, "damaged at 'trials'"), ({"format_version": 3}, "a later release")],
+)
+def test_a_manifest_that_cannot_be_understood_is_refused_by_name(tmp_path, change, message):
+    file = shutil.copytree(RELEASED / "sweep", tmp_path / "sweep") / "manifest.json"
+    file.write_text(json.dumps(json.loads(file.read_text()) | change))
+    with pytest.raises(UserError, match=message):
+        fscil_ray.open_sweep(tmp_path / "sweep")
+
+
 def test_a_remote_folder_has_one_writer_and_a_killed_one_blocks_nobody(bucket, monkeypatch):
     monkeypatch.setattr(exclusion, "RENEW_SECONDS", 0.2)
     monkeypatch.setattr(exclusion, "SILENT_SECONDS", 3)
     place = locate(bucket("a%20b/out"))
-    first, second = (OutFolder(place, "sweep", {"objective": "accuracy"}) for _ in range(2))
+    first, second = (
+        OutFolder(place, SweepManifest(identity={"objective": "accuracy"})) for _ in range(2)
+    )
     with first.claimed():
         with pytest.raises(UserError, match="Another command"), second.claimed():
             pass
@@ -132,8 +147,11 @@ def test_a_remote_folder_is_checked_like_a_local_one(bucket, tmp_path):
         tmp_path / "model/model.json"
     ).read_bytes()
     with pytest.raises(UserError, match="already holds other files") as caught:
-        OutFolder(place, "run", {}).existing()
+        OutFolder(place, RunManifest(identity={})).existing()
     assert "hunter2" not in str(caught.value)
     missing = locate(bucket("out").replace("s3://", "s3://no-"))
-    with pytest.raises(UserError, match="--out s3://no-"), OutFolder(missing, "run", {}).claimed():
+    with (
+        pytest.raises(UserError, match="--out s3://no-"),
+        OutFolder(missing, RunManifest(identity={})).claimed(),
+    ):
         pass

@@ -11,6 +11,7 @@ from benchmarks.reports import made_up_run
 from fscil_ray.cli import app
 from fscil_ray.files import write_json
 from fscil_ray.outputs.folder import OutFolder
+from fscil_ray.outputs.manifests import RunManifest
 from fscil_ray.outputs.replacing import write_beside_edits
 
 RELEASED = Path(__file__).parents[1] / "released"
@@ -79,13 +80,13 @@ def test_an_edited_winner_moves_aside_when_a_sweep_finds_a_better_one(tmp_path):
 
 
 def test_a_folder_that_is_renamed_while_in_use_stays_whole(tmp_path):
-    folder = OutFolder(tmp_path / "first", "run", {"seeds": 1})
+    folder = OutFolder(tmp_path / "first", RunManifest(identity={"seeds": 1}))
     with pytest.raises(fscil_ray.JobError, match="was moved"), folder.claimed():
         folder.path.rename(tmp_path / "second")
         write_json(folder.path / "model/model.json", {})
     assert not folder.path.exists()
-    with OutFolder(tmp_path / "second", "run", {"seeds": 1}).claimed():
-        assert fscil_ray.open_run(tmp_path / "second").manifest["finished"] is False
+    with OutFolder(tmp_path / "second", RunManifest(identity={"seeds": 1})).claimed():
+        assert fscil_ray.open_run(tmp_path / "second").manifest.finished is False
 
 
 def test_a_damaged_table_of_a_run_is_refused_by_name(images, tmp_path):
