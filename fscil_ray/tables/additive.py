@@ -16,27 +16,16 @@ TOO_FEW, ALL_EQUAL = "too few trials", "all scores are equal"
 
 @dataclass(frozen=True)
 class Part:
+    """What one setting contributes to the scores."""
+
     points: np.ndarray  # (trials,): what the setting adds to each score
-    share: float | None  # of the scores' variance, in percent
-    reason: str | None = None  # why there is no share
+    doubt: str | None  # why the part cannot be trusted
 
 
 def additive_parts(scores: np.ndarray, terms: Mapping[str, np.ndarray]) -> dict[str, Part]:
-    """`terms` has each setting's columns, (trials, columns), each with a mean of zero."""
+    """Each setting's part. `terms` has its columns, (trials, columns), each with a mean of zero."""
     fit = _Fit(scores, terms)
-    reasons = {name: fit.doubt(name) for name in terms}
-    trusted = {name: fit.points[name] for name in terms if not reasons[name]}
-    # The variance that the scores would have if the settings had varied independently.
-    rest = fit.scores - sum(trusted.values())
-    total = _squares(rest) + sum(map(_squares, trusted.values()))
-    parts = {}
-    for name, points in fit.points.items():
-        if reasons[name]:
-            parts[name] = Part(points, None, reasons[name])
-        else:
-            beyond_noise = max(0, _squares(points) - fit.noise * fit.noise_gain(name))
-            parts[name] = Part(points, 100 * beyond_noise / total)
-    return parts
+    return {name: Part(points, fit.doubt(name)) for name, points in fit.points.items()}
 
 
 class _Fit:

@@ -9,6 +9,7 @@ import numpy as np
 from fscil_ray.outputs.sweep_folder import Sweep
 from fscil_ray.outputs.trial import Trial
 from fscil_ray.tables.additive import TOO_FEW, Part, additive_parts
+from fscil_ray.tables.importance import importances
 from fscil_ray.tables.table import setting
 
 MOST_LEVELS = 8  # a number with more values than this is fitted as a curve, and shown in bins
@@ -17,6 +18,8 @@ MOST_BINS, LEAST_IN_A_BIN = 4, 3
 
 @dataclass(frozen=True)
 class Level:
+    """One value of a setting, or one bin of its values."""
+
     value: str
     trials: int
     mean: float  # of its trials' scores, whatever their other settings
@@ -37,10 +40,11 @@ class _Varied:
 
     levels: dict[str, np.ndarray]  # by label: whether each trial has it
     terms: np.ndarray  # (trials, columns), and zero where the setting does not apply
+    places: np.ndarray  # (trials,): the rank of each one's value
 
 
 def effects(sweep: Sweep) -> list[Effect]:
-    """Of the finished trials, most important first. In a full grid these are the main effects."""
+    """Each setting's effect on the finished trials' scores, most important first."""
     finished = sorted(sweep.ranked, key=lambda trial: trial.number)
     scores = np.array([trial.objective for trial in finished])
     varied, found = {}, []
@@ -56,7 +60,12 @@ def effects(sweep: Sweep) -> list[Effect]:
     if varied:
         parts = additive_parts(scores, {name: each.terms for name, each in varied.items()})
         is_grid = _has_every_combination(list(varied.values()))
-        found += [_effect(name, varied[name], parts[name], scores, is_grid) for name in varied]
+        shares = {}
+        if any(not part.doubt for part in parts.values()):
+            shares = importances(scores, {name: each.places for name, each in varied.items()})
+        for name, part in parts.items():
+            levels = _levels(varied[name], part, scores, is_grid)
+            found.append(Effect(name, None if part.doubt else shares[name], levels, part.doubt))
     return sorted(found, key=lambda effect: (effect.importance is None, -(effect.importance or 0)))
 
 
@@ -64,10 +73,10 @@ def _count_values(name: str, trials: list[Trial]) -> int:
     return len({str(trial.values[name]) for trial in trials if name in trial.values})
 
 
-def _effect(name: str, varied: _Varied, part: Part, scores: np.ndarray, is_grid: bool) -> Effect:
+def _levels(varied: _Varied, part: Part, scores: np.ndarray, is_grid: bool) -> list[Level]:
     """A full grid's effects are plain differences of means, which need no spare trials."""
-    is_known = part.share is not None or is_grid
-    levels = [
+    is_known = not part.doubt or is_grid
+    return [
         Level(
             label,
             int(has_it.sum()),
@@ -76,7 +85,6 @@ def _effect(name: str, varied: _Varied, part: Part, scores: np.ndarray, is_grid:
         )
         for label, has_it in varied.levels.items()
     ]
-    return Effect(name, part.share, levels, part.reason)
 
 
 def _has_every_combination(settings: list[_Varied]) -> bool:
@@ -107,7 +115,11 @@ def _varied(name: str, trials: list[Trial], entry: Any) -> _Varied:
     columns = np.column_stack(list(levels.values()))[applies] if curve is None else curve
     terms = np.zeros((len(trials), columns.shape[1]))
     terms[applies] = columns - columns.mean(0)
-    return _Varied(levels, terms)
+    ranks = {value: rank for rank, value in enumerate(values)}
+    # Where it does not apply it gets ranks at random, or it would take its condition's credit.
+    places = np.random.default_rng(0).integers(len(values), size=len(trials))
+    places[applies] = [ranks[value] for value in given]
+    return _Varied(levels, terms, places)
 
 
 def _binned(values: list[float], labels: dict[Any, str], bins: int) -> dict[Any, str]:

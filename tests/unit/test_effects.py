@@ -46,11 +46,11 @@ def named(keys, rows):
 
 
 @pytest.mark.parametrize(("trials", "seed"), [(8, 0), (8, 1), (8, 2), (20, 0)])
-def test_the_one_setting_that_matters_gets_all_the_importance(trials, seed):
+def test_the_one_setting_that_matters_gets_nearly_all_the_importance(trials, seed):
     crop, *others = effects(demo_sweep(lambda point: 20 + 2.5 * point[CROP], trials, seed))
-    assert (crop.setting, crop.importance) == (CROP, pytest.approx(100))
+    assert crop.setting == CROP and crop.importance > (99 if trials > 8 else 85)
     assert crop.levels[1].effect - crop.levels[0].effect == pytest.approx(10)
-    assert [other.importance for other in others] == pytest.approx([0] * 3, abs=1e-6)
+    assert all(other.importance < 10 for other in others)
     assert max(abs(level.effect) for other in others for level in other.levels) < 1e-6
 
 
@@ -74,13 +74,14 @@ def test_an_effect_allows_for_a_setting_that_mostly_went_with_it():
     rows = 4 * [(0, 0), (1, 1)] + [(0, 1), (1, 0)]
     a, b = effects(sweep_of(named("ab", rows), [50 + 10 * a + 2 * b for a, b in rows]))
     assert [level.effect for level in (*a.levels, *b.levels)] == pytest.approx([-5, 5, -1, 1])
-    assert (a.importance, b.importance) == pytest.approx((2500 / 26, 100 / 26), abs=1e-3)
+    assert (a.importance, b.importance) == pytest.approx((2500 / 26, 100 / 26), abs=5)
     assert [level.mean for level in b.levels] == pytest.approx([52, 60])
 
 
 def test_a_conditional_setting_is_measured_where_it_applies():
     points = [{"net": "small"}] * 3 + named(["net", "lr"], 2 * [("large", 1), ("large", 2)])
     net, lr = effects(sweep_of(points, [40] * 3 + [58, 62] * 2))
+    assert net.importance > 85
     assert net.levels[1].effect - net.levels[0].effect == pytest.approx(20)
     assert [level.effect for level in lr.levels] == pytest.approx([-2, 2])
 
@@ -89,7 +90,7 @@ def test_settings_that_moved_together_get_words_in_the_table_the_json_and_the_fi
     rows = 2 * [(a, a, c) for a, c in product((0, 1), (0, 1))]
     sweep = sweep_of(named("abc", rows), [50 + 6 * a + 8 * c for a, _, c in rows])
     c, a, b = sweep_json(sweep)["effects"]
-    assert (c["importance"], c["reason"]) == (pytest.approx(64), None)
+    assert (c["importance"], c["reason"]) == (pytest.approx(64, abs=5), None)
     assert (a["reason"], b["reason"]) == ("not separated from b", "not separated from a")
     assert {a["importance"], *(level["effect"] for level in a["levels"])} == {None}
     row = result_tables(sweep)["effects"].rows[2]

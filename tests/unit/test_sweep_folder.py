@@ -89,7 +89,7 @@ def test_effects_and_importance_are_those_of_an_analysis_of_variance(capsys):
     crop, *others = effects(sweep)
     ratio = f_oneway(*scores.reshape(3, -1)).statistic * 2 / 69
     less_noise = 100 * (ratio - 2 / 69) / (1 + ratio)  # epsilon squared
-    assert (crop.setting, crop.importance) == ("crop", pytest.approx(less_noise, abs=0.02))
+    assert (crop.setting, crop.importance) == ("crop", pytest.approx(less_noise, abs=0.5))
     assert [v.effect for v in crop.levels] == pytest.approx(scores.mean((1, 2)) - scores.mean())
     [tau] = [effect for effect in others if effect.setting == "tau"]
     assert (tau.levels[0].value, tau.levels[0].trials) == ("0.1 to 0.3", 18)
