@@ -1,6 +1,7 @@
 import typer
 
 from benchmarks import classifier, loop, methods, reports, reviewing, scale, sweeps, training
+from benchmarks.search.command import search
 
 WITHOUT_REAL_DATA = (
     training.recipe,
@@ -18,7 +19,8 @@ WITHOUT_REAL_DATA = (
 
 app = typer.Typer(add_completion=False, rich_markup_mode=None, pretty_exceptions_enable=False)
 ON_REVIEWING = (reviewing.unknown, reviewing.probability, reviewing.mislabelled, reviewing.review)
-for benchmark in (*WITHOUT_REAL_DATA, loop.graphs, loop.accuracy, classifier.page, *ON_REVIEWING):
+ON_REQUEST = (loop.graphs, loop.accuracy, classifier.page, search)
+for benchmark in (*WITHOUT_REAL_DATA, *ON_REQUEST, *ON_REVIEWING):
     app.command()(benchmark)
 
 
