@@ -44,21 +44,30 @@ def run(
     method: Annotated[
         list[str] | None,
         Option(
-            metavar="NAME", help="See 'fscil methods', or 'all'. Default: calibrated. Repeatable."
+            metavar="NAME",
+            help="A method to run, or 'all'. Repeat it to compare several; "
+            "'fscil methods' lists them. Default: calibrated.",
         ),
     ] = None,
     protocol: Annotated[
-        str | None, Option(metavar="NAME", help="emds7, fgde, cub200, cifar100 or miniimagenet.")
+        str | None,
+        Option(
+            metavar="NAME",
+            help="How to divide the classes into sessions: emds7, fgde, cub200, cifar100 or "
+            "miniimagenet.",
+        ),
     ] = None,
     backbone: BackboneName = None,
     seeds: Annotated[
-        int | None, Option(metavar="N", help="Trainings a method. Default: 1.")
+        int | None, Option(metavar="N", help="How many times to train each method. Default: 1.")
     ] = None,
     draws: Annotated[
-        int | None, Option(metavar="N", help="Sets of shots a trained model. Default: 5.")
+        int | None,
+        Option(metavar="N", help="How many random sets of shots to try per model. Default: 5."),
     ] = None,
     workers: Annotated[
-        int | None, Option(metavar="N", help="DDP workers a model. Default: 1.")
+        int | None,
+        Option(metavar="N", help="How many workers train each model together. Default: 1."),
     ] = None,
     preset: Preset = None,
     config: ConfigFile = None,
@@ -94,10 +103,15 @@ def run(
 
 @commands.command(epilog="Example: fscil sweep smoke --data images --out runs/s")
 def sweep(
-    space: Annotated[Path, Argument(help="A YAML file, or a shipped space's name, such as smoke.")],
+    space: Annotated[
+        Path,
+        Argument(help="What to search: a YAML file, or the name of a shipped one, such as smoke."),
+    ],
     data: Annotated[Path, Option(help=DATA_HELP)],
     out: Annotated[str | None, Option(metavar="DIR", help=OUT_HELP)] = None,
-    trials: Annotated[int | None, Option(metavar="N", help="Default: the file's count.")] = None,
+    trials: Annotated[
+        int | None, Option(metavar="N", help="How many trials to run. Default: the file's count.")
+    ] = None,
     time_budget: Annotated[
         str | None, Option(metavar="TIME", help="Start no trial after this long, such as 36h.")
     ] = None,
@@ -106,10 +120,10 @@ def sweep(
     wait: Wait = None,
     cache: UseCache = True,
     dry_run: Annotated[
-        bool, Option("--dry-run", help="List the trials, trainings and resources, and stop.")
+        bool, Option("--dry-run", help="List the trials and what they need, and run nothing.")
     ] = False,
 ) -> None:
-    """Search settings with Ray Tune, ranked on validation images."""
+    """Search for the best settings with Ray Tune, judging them on validation images."""
     from fscil_ray.config.sources import parse_assignments
     from fscil_ray.console.printing import show
     from fscil_ray.tables.forecast import forecast_tables
@@ -129,17 +143,20 @@ def sweep(
 
 @commands.command(epilog="Example: fscil best runs/s --save winner.yaml")
 def best(
-    folder: Annotated[str, Argument(metavar="DIR", help="A sweep's --out.")],
+    folder: Annotated[str, Argument(metavar="DIR", help="The folder that a sweep wrote.")],
     as_json: AsJson = False,
     top: Annotated[
-        int | None, Option(metavar="N", min=1, help="Configs to list. Default: 10, or all tested.")
+        int | None,
+        Option(
+            metavar="N", min=1, help="How many configs to list. Default: 10, or all in an ablation."
+        ),
     ] = None,
     save: Annotated[
         Path | None, Option(metavar="FILE", help="Copy the winner here, for 'fscil run --config'.")
     ] = None,
     force: Force = False,
 ) -> None:
-    """Summarise a sweep, finished or not."""
+    """Show a sweep's best configs and each setting's effect, also while it runs."""
     from fscil_ray.console.printing import show
     from fscil_ray.console.sweep_json import sweep_json
     from fscil_ray.tables.sweep import retrain_hint, sweep_tables
@@ -155,15 +172,22 @@ def best(
 
 @commands.command(epilog="Example: fscil report runs/a runs/b --method fgde --method savc")
 def report(
-    folders: Annotated[list[str], Argument(metavar="DIR...", help="Runs' or sweeps' --out.")],
+    folders: Annotated[
+        list[str], Argument(metavar="DIR...", help="The folders that runs or sweeps wrote.")
+    ],
     out: Annotated[
-        str | None, Option(metavar="DIR", help="Write here, and not in the first DIR.")
+        str | None, Option(metavar="DIR", help="Where to write the report. Default: the first DIR.")
     ] = None,
     method: Annotated[
         list[str] | None,
-        Option(metavar="NAME", help="Show in detail. Default: the best four. Repeatable."),
+        Option(
+            metavar="NAME",
+            help="A method to show in detail. Repeat it for several. Default: the best four.",
+        ),
     ] = None,
-    data: Annotated[Path | None, Option(help="The images, if they have moved.")] = None,
+    data: Annotated[
+        Path | None, Option(help="Where the images are now, if they have moved.")
+    ] = None,
     models: Annotated[
         bool, Option(help="Draw activation maps and embedding plots, which take longest.")
     ] = True,

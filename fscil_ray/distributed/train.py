@@ -1,9 +1,9 @@
 """Base training on Ray Train. A `fit()` takes long to start, so one serves model after model."""
 
-import asyncio
 import math
 import tempfile
 import uuid
+from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from typing import Any
 
 import ray
@@ -30,7 +30,12 @@ class TrainGroup:
     """Starts a group of Train workers, which trains each assignment that it is given."""
 
     def __init__(self, context: WorkerContext, placement: Placement) -> None:
-        on_head = ray.remote(num_cpus=0, resources=ON_HEAD, scheduling_strategy="DEFAULT")
+        calls = 2 + placement.workers * (
+            1 + RESTARTS
+        )  # each worker, alive or dead, may wait in one
+        on_head = ray.remote(
+            num_cpus=0, resources=ON_HEAD, scheduling_strategy="DEFAULT", max_concurrency=calls
+        )
         self.actor = on_head(TrainerActor).remote(context, placement)
 
     def start(self, assignment: Assignment) -> list[ObjectRef]:
@@ -47,33 +52,29 @@ class TrainerActor:
 
     def __init__(self, context: WorkerContext, placement: Placement) -> None:
         self.context, self.placement = context, placement
-        self._fitting: asyncio.Task[Failure | None] | None = None
-        self._current: asyncio.Future[Assignment | None] | None = None
+        self._current: Future[Assignment | None] = Future()
+        self._fitting = ThreadPoolExecutor(1).submit(
+            self._fit, ray.get_runtime_context().current_actor
+        )
 
-    async def train(self, assignment: Assignment) -> Failure | None:
-        if self._fitting is None:
-            self._fitting = asyncio.create_task(asyncio.to_thread(self._fit, _own_handle()))
-        self._result: asyncio.Future[Failure | None] = asyncio.Future()
-        self._next().set_result(assignment)
-        await asyncio.wait([self._result, self._fitting], return_when=asyncio.FIRST_COMPLETED)
+    def train(self, assignment: Assignment) -> Failure | None:
+        self._result: Future[Failure | None] = Future()
+        self._current.set_result(assignment)
+        wait([self._result, self._fitting], return_when=FIRST_COMPLETED)
         return (self._result if self._result.done() else self._fitting).result()
 
-    async def assignment(self) -> Assignment | None:
+    def assignment(self) -> Assignment | None:
         """Waits for one. None ends the workers."""
-        return await self._next()
+        return self._current.result()
 
-    async def hand_in(self, failure: Failure | None) -> None:
-        self._current = None
+    def hand_in(self, failure: Failure | None) -> None:
+        self._current = Future()
         self._result.set_result(failure)
 
-    async def close(self) -> None:
-        if self._fitting and not self._fitting.done():
-            self._next().set_result(None)
-            await self._fitting
-
-    def _next(self) -> "asyncio.Future[Assignment | None]":
-        self._current = self._current or asyncio.Future()
-        return self._current
+    def close(self) -> None:
+        if not self._fitting.done():
+            self._current.set_result(None)
+            self._fitting.result()
 
     def _fit(self, trainer: Any) -> Failure | None:
         """Returns when the group is closed, or with the failure that brought it down."""
@@ -105,10 +106,6 @@ class TrainerActor:
             except TrainingFailedError as error:
                 return _root_cause(error)
         return None
-
-
-def _own_handle() -> Any:
-    return ray.get_runtime_context().current_actor
 
 
 def _root_cause(error: Exception) -> Failure:

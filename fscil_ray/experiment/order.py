@@ -111,9 +111,11 @@ class Order:
                 task.announced = True
                 return False
             task.claims.append(key)
-        if job.model_key not in task.claims:  # only a base model trains on several workers
-            memory = task.placement.memory if job.method.learns_in_sessions else 0
-            task.placement = replace(task.placement, workers=1, memory=memory)
+        trains = job.model_key in task.claims  # only a base model takes several workers
+        memory = task.placement.memory if trains or job.method.learns_in_sessions else 0
+        task.placement = replace(
+            task.placement, workers=job.workers if trains else 1, memory=memory
+        )
         return True
 
     def _release(self, task: Task, keys: list[str]) -> None:

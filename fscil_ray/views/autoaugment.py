@@ -8,7 +8,6 @@ from typing import Literal
 
 import torch
 from torch import Tensor, nn
-from torchvision import transforms
 
 from fscil_ray.views.crops import Uniform
 from fscil_ray.views.operations import WHITE, Chosen, Interpolation, apply_operations
@@ -42,6 +41,8 @@ class AutoAugment(nn.Module):
         interpolation: Interpolation = "nearest",
     ) -> None:
         super().__init__()
+        from torchvision import transforms  # seconds of imports that most processes are spared
+
         sub_policies = transforms.AutoAugment(transforms.AutoAugmentPolicy(policy)).policies
         self.sub_policy_count, self.chance = len(sub_policies), chance
         self.fill, self.interpolation = fill, interpolation

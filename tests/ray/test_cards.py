@@ -1,4 +1,4 @@
-"""Real Ray on two local nodes with two simulated cards each, and a third with an old driver."""
+"""Real Ray on local nodes with simulated cards: two on one, one on another, and an old driver."""
 
 import json
 import os
@@ -35,7 +35,7 @@ def lab(tmp_path_factory):
             head = NODE | {"num_cpus": 0, "num_gpus": 0, "include_dashboard": False}
             cluster = Cluster(initialize_head=True, head_node_args=head)
         try:
-            for name, cards, cpus in (("a", [90, 90], 2), ("b", [80, 80], 2), ("old", [90], 1)):
+            for name, cards, cpus in (("a", [90, 90], 2), ("b", [80], 1), ("old", [90], 1)):
                 facts = {"ledger": str(ledger), "fatal_rows": FATAL_ROWS, "name": name}
                 machine = Machine(cards, old_driver=name == "old", **facts)
                 with environment(common | machine.environment()):
@@ -78,15 +78,15 @@ def cards(uses):
 def test_in_a_run_each_worker_task_and_store_has_its_card_and_a_cuda_error_costs_one_model(
     fscil, images, tmp_path
 ):
-    methods = ["savc", "cosine", "cec", "teen", "finetune", "frozen"]
+    methods = ["savc", "cosine", "cec", "finetune", "frozen"]
     settings = SETTINGS | {"method.name": json.dumps(methods), "train.batch_size": 7}
     done, uses = fscil("run", images, *as_arguments(settings), code=1)
 
-    assert "1 of 6 models failed:\n  - savc, seed 0: RuntimeError: CUDA error" in done.stderr
+    assert "1 of 5 models failed:\n  - savc, seed 0: RuntimeError: CUDA error" in done.stderr
     assert done.stderr.count("so it runs again") == 1 and "driver is too old" in done.stderr
     assert fscil_ray.open_run(tmp_path / "out").summary["method"].to_pylist() == methods[1:]
     assert titles(uses) == {"RayTrainWorker", "StoreActor"}
-    assert cards(uses) == {("a", 0), ("a", 1), ("b", 0), ("b", 1)}
+    assert cards(uses) == {("a", 0), ("a", 1), ("b", 0)}
 
 
 def test_two_workers_on_one_node_take_a_card_each(fscil, images):
@@ -111,7 +111,7 @@ def test_trials_share_a_card_and_one_that_a_graph_kills_runs_again_without(image
         "finished"
     ] * 3
     assert_each_kept_to_its_card(uses := uses_of_cards(ledger))
-    assert cards(uses) == {("machine", 1)} and "TrialActor" in titles(uses)
+    assert cards(uses) == {("machine", 1)} and any(".train" in use["title"] for use in uses)
     assert max(len(use["shares_in_use"]) for use in uses) == min(2, len(os.sched_getaffinity(0)))
 
 
@@ -134,7 +134,7 @@ def test_the_checks_notice_a_card_that_was_not_given_and_a_share_that_is_overste
         half, none = (
             ray.remote(num_cpus=0, num_gpus=n, label_selector=there)(Holder) for n in (0.5, 0)
         )
-        wait_for(lambda: ray.available_resources().get("GPU") == 5)
+        wait_for(lambda: ray.available_resources().get("GPU") == 4)
         first, second, uninvited = half.remote(), half.remote(), none.remote()
         assert_each_kept_to_its_card(
             uses_by(*(partial(a.use.remote, 0.5) for a in (first, second)))

@@ -8,12 +8,15 @@ import sys
 from pathlib import Path
 
 import pytest
+import torch
+from safetensors.torch import load_file
 
 import fscil_ray
-from tests.helpers import TINY, as_arguments, space
+from fscil_ray.experiment.base_model import train_base_model
+from fscil_ray.training.worker import Worker
+from tests.helpers import CPU, TINY, as_arguments, plan, space, weights_of
 from tests.ray.commands import (
     Command,
-    assert_same_run,
     descendants,
     private_disk,
     stall_until_a_checkpoint_is_due,
@@ -99,18 +102,27 @@ def test_a_full_disk_stops_a_sweep_with_its_cause_and_it_resumes(images, tmp_pat
     assert len(after.ranked) == 4 and after.trials[0].seconds == before.trials[0].seconds
 
 
-def test_a_killed_run_resumes_from_its_checkpoint_to_the_same_weights(images, tmp_path, cache):
-    settings = as_arguments(TINY | {"train.epochs": 200, "method.name": "cosine"})
-    arguments = ["run", images, *settings, "--out"]
-    killed = Command(tmp_path, *arguments, "out")
-    killed.watch(lambda: killed.said(" left"))
-    stall_until_a_checkpoint_is_due(descendants("RayTrainWorker"))
+def test_a_killed_run_resumes_from_its_checkpoint_to_the_same_weights(
+    images, tmp_path, cache, monkeypatch
+):
+    settings = TINY | {"train.epochs": 100, "method.name": "cosine"}
+    arguments = ["run", images, *as_arguments(settings), "--out", "out"]
+    one_core, log = {"SLURM_CPUS_PER_TASK": "1"}, tmp_path / "out/ray.log"
+    killed = Command(tmp_path, *arguments, environment=one_core)
+    killed.watch(lambda: log.exists() and "'epoch': 10," in log.read_text())
+    stall_until_a_checkpoint_is_due(descendants("RayTrainWorker", killed.process.pid))
     killed.watch(lambda: list(cache.root.glob("checkpoints/*.pt"))).kill()
     assert not list(cache.root.glob("models/*"))
-    Command(tmp_path, *arguments, "out").watch().assert_ended_cleanly()
-    elsewhere = {"FSCIL_CACHE": str(tmp_path / "other")}
-    Command(tmp_path, *arguments, "calm", environment=elsewhere).watch().assert_ended_cleanly()
-    assert_same_run(tmp_path / "out", tmp_path / "calm")
+    Command(tmp_path, *arguments, environment=one_core).watch().assert_ended_cleanly()
+    assert log.read_text().count("'epoch': 10,") == 1  # Train's report, which was not repeated
+
+    monkeypatch.setenv("FSCIL_CACHE", str(tmp_path / "other"))
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)
+    train_base_model(calm := plan(images, settings)[0], Worker(CPU))
+    torch.set_num_threads(threads)
+    resumed = load_file(tmp_path / "out/model/backbone.safetensors")
+    torch.testing.assert_close(resumed, weights_of(calm), rtol=0, atol=0)
 
 
 @pytest.mark.slow
