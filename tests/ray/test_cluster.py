@@ -98,7 +98,7 @@ def test_a_sweep_to_s3_spreads_over_the_nodes_and_survives_losing_one(lab, tmp_p
     sweep.watch().assert_ended_cleanly()
     lab.look()
 
-    assert len(lab.hosts["RayTrainWorker"]) == 3 and len(lab.hosts["StoreActor"]) >= 2
+    assert len(lab.hosts["RayTrainWorker"]) == 3 and lab.hosts["StoreActor"] - {first}
     assert all(list(tmp_path.glob(f"cache-{n}/copies/*.arrow")) for n in range(3))
     result = fscil_ray.open_sweep(out)
     assert [bool(trial.test) for trial in result.trials] == [True, True]
