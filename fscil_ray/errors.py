@@ -2,15 +2,21 @@
 
 import errno
 import re
+import sysconfig
 import traceback
 from dataclasses import dataclass, field
-from typing import Literal
+from pathlib import Path
+from typing import Literal, NoReturn
 
 # Torch has a class for only some of these, and this module must load without torch.
 OUT_OF_MEMORY = re.compile(r"out of memory|can't allocate memory|_ALLOC(ATION)?_FAILED")
 CARD_ERROR = re.compile(
     r"CUDA error|CUDA driver error|cuDNN error|CUBLAS_STATUS|NCCL error|\[CUDA\]"
 )
+NOT_THE_USERS = {
+    Path(__file__).parent,
+    *(Path(sysconfig.get_path(name)) for name in ("stdlib", "purelib", "platlib")),
+}
 NUMBER_FORMAT = re.compile(r"(?i:float16)|\bHalf|unable to find an engine")
 
 
@@ -77,6 +83,28 @@ def describe(error: BaseException) -> str:
     first_line = str(error).partition("\n")[0]
     own = isinstance(error, JobError | UserError)
     return first_line if own else f"{type(error).__name__}: {first_line}"
+
+
+def users_frames(error: BaseException) -> str:
+    """The part of a traceback that lies in neither this package nor a library, if any does."""
+    frames = traceback.extract_tb(error.__traceback__)
+    own = [frame for frame in frames if is_users_file(Path(frame.filename))]
+    return "".join(["\n", *traceback.format_list(own)]).rstrip()
+
+
+def is_users_file(file: Path) -> bool:
+    is_installed = not {"site-packages", "dist-packages"}.isdisjoint(file.parts)
+    is_ours_or_pythons = any(file.is_relative_to(folder) for folder in NOT_THE_USERS)
+    return file.suffix == ".py" and not is_installed and not is_ours_or_pythons
+
+
+def refuse_breakpoint() -> NoReturn:
+    """Stands in for `breakpoint()` where no terminal is attached, or no tensor is real."""
+    caller = traceback.extract_stack(limit=2)[0]
+    raise UserError(
+        f"{caller.filename}, line {caller.lineno}, calls breakpoint(). Use 'fscil run' with "
+        "--debug to stop there."
+    )
 
 
 def is_disk_full(error: BaseException) -> bool:

@@ -5,6 +5,7 @@ from fscil_ray.methods.continual import Continual, Session, Tuning
 from fscil_ray.methods.cosine import Cosine, CosineObjective, classification, with_losses
 from fscil_ray.methods.method import Method
 from fscil_ray.methods.registry import register
+from fscil_ray.plugins.own_parts import register_augmentation, register_backbone
 from fscil_ray.training.objective import Objective, Stage
 from fscil_ray.training.recipe import Episodes, Recipe
 
@@ -22,5 +23,7 @@ __all__ = [
     "Tuning",
     "classification",
     "register",
+    "register_augmentation",
+    "register_backbone",
     "with_losses",
 ]

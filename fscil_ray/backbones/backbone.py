@@ -15,7 +15,9 @@ from torch.nn import functional
 from fscil_ray.backbones.single_pixels import guard_single_pixels
 from fscil_ray.backbones.stem import use_block_stem
 from fscil_ray.compiling import compilable, not_compiling
+from fscil_ray.errors import UserError
 from fscil_ray.hardware import NumberFormat
+from fscil_ray.plugins.own_parts import BACKBONES, versions_of
 from fscil_ray.tensors import prefixed, under
 
 EXTRA = "extra."
@@ -39,7 +41,8 @@ class BackboneSpec:
     @property
     def identity(self) -> tuple:
         colours = () if self.has_own_colours else (self.mean, self.std)
-        return self.name, self.image_size, self.weights_digest, *colours
+        own_code = versions_of([self.name]).values()
+        return self.name, self.image_size, self.weights_digest, *colours, *own_code
 
     def normalising_by(self, mean: tuple | None, std: tuple | None) -> "BackboneSpec":
         if not (mean or std):
@@ -68,6 +71,9 @@ class BackboneSpec:
 
 
 def create_network(name: str, **options: Any) -> Any:
+    """Builds a user's registered backbone, or else one of timm's, without a classifier."""
+    if name in BACKBONES:
+        return BACKBONES[name].function()
     # timm takes two seconds to import, which a store actor should not pay.
     import timm
 
@@ -116,9 +122,12 @@ class Backbone(nn.Module):
             normalised = functional.interpolate(normalised, self.spec.image_size, mode="bilinear")
         with self._autocast():
             channels_last = normalised.contiguous(memory_format=torch.channels_last)
-            return self.network.forward_features(channels_last)
+            # A user's own network needs no more than its `forward`.
+            return getattr(self.network, "forward_features", self.network)(channels_last)
 
     def pool(self, maps: Tensor) -> Tensor:
+        if not hasattr(self.network, "forward_head"):
+            return maps.float() if maps.ndim == 2 else self.positions(maps).mean(1)
         with self._autocast():
             return self.network.forward_head(maps, pre_logits=True).float()
 
@@ -139,12 +148,22 @@ class Backbone(nn.Module):
 
     def positions(self, maps: Tensor) -> Tensor:
         """A last map or token sequence as (images, positions, channels)."""
+        if maps.ndim == 2:
+            raise UserError(
+                f"{self.spec.name} lacks positions, which this method needs. Let it return its "
+                "last maps or tokens, and not features that are already pooled."
+            )
         if maps.ndim == 4 and getattr(self.network, "output_fmt", "NCHW") != "NHWC":
             maps = maps.permute(0, 2, 3, 1)
         return maps.flatten(1, -2)[:, getattr(self.network, "num_prefix_tokens", 0) :].float()
 
     def stages(self) -> list[tuple[nn.Module, int]]:
         """The network's last four stages or blocks, each with the channels that it gives."""
+        if not hasattr(self.network, "feature_info"):
+            raise UserError(
+                f"{self.spec.name} lacks `feature_info`, which this method needs. List its stages "
+                'there, as in [{"module": "layer1", "num_chs": 64}].'
+            )
         listed = self.network.feature_info[-4:]
         return [(self.network.get_submodule(s["module"]), s["num_chs"]) for s in listed]
 

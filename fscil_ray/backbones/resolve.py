@@ -8,13 +8,15 @@ from pathlib import Path
 from typing import Any
 
 import torch
+from torch import Tensor, nn
 
-from fscil_ray.backbones.backbone import BackboneSpec, create_network
+from fscil_ray.backbones.backbone import Backbone, BackboneSpec, create_network
 from fscil_ray.backbones.downloads import published_weights
 from fscil_ray.cache.folder import Cache
 from fscil_ray.cache.keys import file_digest, key_of
-from fscil_ray.errors import UserError, describe
+from fscil_ray.errors import UserError, describe, users_frames
 from fscil_ray.messages import did_you_mean
+from fscil_ray.plugins.own_parts import BACKBONES, versions_of
 from fscil_ray.tensors import blank_weights, tensor_bytes
 
 # timm's own default for this name is a later recipe; the FSCIL papers use torchvision's weights.
@@ -30,22 +32,12 @@ def resolve_backbone(
 ) -> BackboneSpec:
     name = ALIASES.get(name, name)
     published = published_config(name)
-    if pretrained is None and name in UNTRAINED:
+    if pretrained is None and (name in UNTRAINED or name in BACKBONES):
         log.info(f"{name} has no pretrained weights, and starts from random ones.")
         pretrained = False
 
     with torch.random.fork_rng(devices=[]):
-        try:
-            options, network = _create_for_size(name, image_size, published.fixed_input_size)
-            with torch.no_grad():
-                maps = network.eval().forward_features(torch.zeros(1, 3, image_size, image_size))
-                width = network.forward_head(maps, pre_logits=True).shape[1]
-        except Exception as error:  # each architecture objects in its own way
-            raise UserError(
-                f"{name} cannot take images of {image_size} pixels ({describe(error)}). "
-                f"This fits: --set image_size={published.input_size[-1]}"
-            ) from error
-        spec = BackboneSpec(name, image_size, options, width, published.mean, published.std)
+        spec = _checked_spec(name, image_size, published)
         if pretrained is False:
             return spec
 
@@ -54,7 +46,7 @@ def resolve_backbone(
         if not source.is_file():
             raise UserError(f"pretrained={source}: no such file. Give true, false or a file.")
         digest = file_digest(source)
-        key = key_of(name, options, digest)
+        key = key_of(name, spec.options, digest, *versions_of([name]).values())
         cache.keep(key, [key])
         if not cache.has(weights := f"weights/{key}.safetensors"):
             content = tensor_bytes(_load_published(spec, source).state_dict())
@@ -62,6 +54,38 @@ def resolve_backbone(
                 raise UserError(f"{source} changed while it was being read. Run the command again.")
             cache.write(weights, content)
     return replace(spec, weights=weights, weights_digest=digest)
+
+
+def _checked_spec(name: str, size: int, published: Any) -> BackboneSpec:
+    """Blames the size for a failure only if the network works at its usual size."""
+    try:
+        return _try_size(name, size, published)
+    except Exception as error:  # each architecture objects in its own way
+        usual = published.input_size[-1]
+        try:
+            _try_size(name, usual, published)
+        except Exception:
+            raise UserError(
+                f"The backbone {name} fails on a batch of one image: {describe(error)}"
+                f"{users_frames(error)}"
+            ) from error
+        raise UserError(
+            f"{name} cannot take images of {size} pixels ({describe(error)}). "
+            f"This fits: --set image_size={usual}"
+        ) from error
+
+
+@torch.no_grad()
+def _try_size(name: str, size: int, published: Any) -> BackboneSpec:
+    options, network = _create_for_size(name, size, published.fixed_input_size)
+    if not isinstance(network, nn.Module):
+        raise UserError(f"its function must return an nn.Module, not {type(network).__name__}")
+    spec = BackboneSpec(name, size, options, 0, published.mean, published.std)
+    backbone = Backbone(network, spec, "fp32").eval()
+    maps = backbone.feature_maps(torch.zeros(1, 3, size, size))
+    if not (isinstance(maps, Tensor) and 2 <= maps.ndim <= 4):
+        raise UserError("it must return one tensor, of maps, tokens or features")
+    return replace(spec, width=backbone.pool(maps).shape[1])
 
 
 def check_crop_size(spec: BackboneSpec, size: int, keys: Sequence[str] = ()) -> None:
@@ -83,15 +107,18 @@ def published_config(name: str) -> Any:
 
     from fscil_ray.backbones import resnet12, resnet20  # noqa: F401
 
+    if name in BACKBONES:
+        return timm.models.PretrainedCfg()  # 224 pixels, and ImageNet's colours
     if name.endswith(WEIGHTS_SUFFIXES):
         raise UserError(
             "backbone names an architecture. Give its weights separately, as in: "
             f"--backbone resnet18 --set pretrained={name}"
         )
     if not timm.is_model(name):
-        hint = did_you_mean(name, timm.list_models())
+        hint = did_you_mean(name, [*BACKBONES, *timm.list_models()])
         raise UserError(
-            f"Unknown backbone '{name}'.{hint} Use any timm name, resnet12 or resnet20."
+            f"Unknown backbone '{name}'.{hint} Use any timm name, resnet12 or resnet20, or load "
+            "your own with --plugin FILE.py."
         )
     try:
         return timm.models.get_pretrained_cfg(name) or timm.models.PretrainedCfg()
@@ -123,6 +150,8 @@ def _load_published(spec: BackboneSpec, source: Path) -> Any:
         network = create_network(
             spec.name, pretrained=True, pretrained_cfg_overlay=overlay, **spec.options
         )
+        if spec.name in BACKBONES:
+            network.load_state_dict(overlay["state_dict"], strict=False)
     except Exception as error:
         raise UserError(
             f"{source} does not hold weights for {spec.name} ({describe(error)}). "

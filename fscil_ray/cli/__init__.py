@@ -6,15 +6,38 @@ Each command imports what it needs itself, so that `--help` and `best` start at 
 import signal
 import sys
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Option, Typer
+from typer.core import TyperGroup
 
 from fscil_ray.cli import classifier, experiments, upkeep
 from fscil_ray.cli.plugins import load_plugin
 from fscil_ray.errors import JobError, UserError
 
+PLUGIN_HELP = (
+    "Load your own methods, backbones and augmentations from this file. "
+    "It may stand anywhere on the command line."
+)
+
+
+class PluginsAnywhere(TyperGroup):
+    """Moves each `--plugin` in front of the command's name, where the parser expects it."""
+
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        plugins, others, words = list[str](), list[str](), iter(args)
+        for word in words:
+            if word == "--":  # all that follows is a name
+                others += [word, *words]
+            elif word == "--plugin":
+                plugins += [word, next(words, "")]
+            else:
+                (plugins if word.startswith("--plugin=") else others).append(word)
+        return super().parse_args(ctx, plugins + others)
+
+
 app = Typer(
+    cls=PluginsAnywhere,
     help="Few-shot class-incremental learning: experiments on Ray, and a classifier to keep.",
     epilog="Example: fscil demo",
     no_args_is_help=True,
@@ -30,7 +53,11 @@ for group in (experiments, classifier, upkeep):
 def options(
     plugin: Annotated[
         list[Path] | None,
-        Option(metavar="FILE.py", envvar="FSCIL_PLUGINS", help="Load your own methods from here."),
+        Option(
+            metavar="FILE.py",
+            envvar="FSCIL_PLUGINS",
+            help=PLUGIN_HELP,
+        ),
     ] = None,
 ) -> None:
     for file in plugin or []:

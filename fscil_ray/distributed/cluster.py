@@ -22,8 +22,8 @@ from fscil_ray.experiment.capacity import Capacity
 from fscil_ray.experiment.job import Job
 from fscil_ray.experiment.order import Order
 from fscil_ray.experiment.placement import Placement
-from fscil_ray.methods.own_code import own_modules
 from fscil_ray.methods.registry import BUILT_IN, METHODS
+from fscil_ray.plugins.own_code import own_modules
 from fscil_ray.progress import RunningTasks
 
 

@@ -1,7 +1,9 @@
 """How much memory a job's training needs, found on tensors that have a shape but no content."""
 
 import logging
+import sys
 import weakref
+from contextlib import redirect_stdout
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,8 +14,9 @@ from torch.utils._pytree import tree_leaves
 
 from fscil_ray.cache.keys import key_of
 from fscil_ray.config.sources import Settings
-from fscil_ray.errors import describe
+from fscil_ray.errors import UserError, describe, refuse_breakpoint
 from fscil_ray.experiment.job import Job
+from fscil_ray.temporary import attributes
 from fscil_ray.training.objective import Batch, Stage, Task
 from fscil_ray.views.crops import Pictures
 
@@ -83,6 +86,10 @@ def settings_that_fit(job: Job, room: float) -> Settings:
 
 def _probe(job: Job, stage: Stage) -> Need:
     from torch._subclasses import FakeTensorMode
+    from torch._subclasses.fake_tensor import (
+        DataDependentOutputException,
+        DynamicOutputShapeException,
+    )
 
     classes, recipe = job.split.protocol.base_classes, stage.recipe
     # Both 16-bit formats have one size, and a CPU has every operation in bf16.
@@ -101,12 +108,24 @@ def _probe(job: Job, stage: Stage) -> Need:
             whole = Pictures(torch.zeros(size, 3, *sides), job.pack.size, torch.ones(size))
         return Batch(pixels, labels, slice(None), size, torch.Generator(), companion, whole)
 
-    with FakeTensorMode(allow_non_fake_inputs=True), _PeakMemory() as memory:
+    with (
+        FakeTensorMode(allow_non_fake_inputs=True),
+        _PeakMemory() as memory,
+        redirect_stdout(None),  # a user's `print` would show tensors without content
+        attributes(sys, breakpointhook=refuse_breakpoint),
+    ):
         try:
             companion = batch(recipe.companion.size) if recipe.companion else None
             objective(batch(recipe.batch_size, companion))
-        except Exception as error:  # such as reading a value, which these tensors lack
+        except UserError:
+            raise
+        except Exception as error:  # a true mistake comes again in training, and is shown there
             log.debug(f"The estimate of {job.method.name}'s memory stops short: {describe(error)}")
+            if isinstance(error, DataDependentOutputException | DynamicOutputShapeException):
+                log.info(
+                    f"A step of {job.method.name} depends on its tensors' values, so its memory is "
+                    "not estimated beforehand."
+                )
     weights = sum(parameter.nbytes for parameter in objective.parameters())
     return Need(weights, memory.peak / (job.workers if stage.divided else 1))
 

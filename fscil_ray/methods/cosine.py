@@ -6,13 +6,14 @@ The baseline of Zhang et al., CVPR 2021: https://arxiv.org/abs/2104.03047
 from typing import Annotated, ClassVar, Literal
 
 import torch
-from pydantic import Field
+from pydantic import AfterValidator, Field
 from torch import Tensor, nn
 from torch.nn.functional import cross_entropy, normalize
 
 from fscil_ray.backbones.backbone import Backbone
 from fscil_ray.config.schema import Positive, Whole
 from fscil_ray.methods.method import MATCHES_CODE, Method
+from fscil_ray.plugins.own_parts import AUGMENTATIONS, check_augmentations
 from fscil_ray.training.objective import Batch, Objective, Task, Terms
 from fscil_ray.training.recipe import Recipe
 from fscil_ray.views.autoaugment import AutoAugment
@@ -41,6 +42,12 @@ class Cosine(Method):
     least_area: Annotated[Positive, Field(le=1)] = 0.08  # of a resized crop
     auto_augment: PolicyOrNone = "none"
     cutout: CutoutSide = 0  # the side of a black square
+    augmentations: Annotated[list[str], AfterValidator(check_augmentations)] = []  # noqa: RUF012
+
+    @property
+    def model_settings(self) -> dict[str, object]:
+        versions = [AUGMENTATIONS[name].version for name in self.augmentations]
+        return super().model_settings | {"the augmentations' code": versions}
 
     @property
     def first_stage(self) -> Method | None:
@@ -66,6 +73,8 @@ class CroppingObjective(Objective):
             view = self.auto_augment(view, batch.uniform)
         if self.method.cutout:
             view = cutout(view, self.method.cutout, batch.uniform)
+        for name in self.method.augmentations:
+            view = AUGMENTATIONS[name].function(view, batch.uniform)
         return {"plain": view}
 
     def _cropped(self, batch: Batch) -> Tensor:

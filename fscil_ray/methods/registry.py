@@ -1,11 +1,8 @@
 """The methods by name, users' own included, and the settings that they take."""
 
-import sys
-import uuid
 from functools import cache
 from importlib import import_module
 from importlib.metadata import entry_points
-from pathlib import Path
 from typing import TypeVar, get_args, get_origin
 
 from fscil_ray.cache.keys import key_of
@@ -14,7 +11,7 @@ from fscil_ray.config.sources import SECTIONS, Settings, build_config
 from fscil_ray.errors import UserError
 from fscil_ray.messages import did_you_mean
 from fscil_ray.methods.method import Method
-from fscil_ray.methods.own_code import code_digest
+from fscil_ray.plugins.own_parts import code_version
 
 BUILT_IN = (
     *("calibrated", "frozen", "cosine", "savc", "fgde"),
@@ -41,11 +38,7 @@ def register(method: MethodClass) -> MethodClass:
         raise UserError(
             f"Give the method {method.__name__} a name of its own, as in name = 'mine'."
         )
-    module = sys.modules.get(method.__module__)
-    if module and Path(getattr(module, "__file__", None) or "").is_file():
-        method.version = key_of(method.version, code_digest(module))
-    else:  # typed in a notebook or at a prompt
-        method.version = uuid.uuid4().hex
+    method.version = key_of(method.version, code_version(method))
     for part in {"citation", "status", "departures"} - vars(
         method
     ).keys():  # its parent's would mislead
@@ -108,7 +101,7 @@ def build_method(name: str, settings: MethodSettings) -> Method:
     if name not in known_methods():
         raise UserError(
             f"Unknown method '{name}'.{did_you_mean(name, METHODS)} Choose from "
-            f"{', '.join(METHODS)}, or load your own with 'fscil --plugin FILE.py'."
+            f"{', '.join(METHODS)}, or load your own with --plugin FILE.py."
         )
     method, given = METHODS[name], settings.model_dump(exclude_none=True)
     return validate(method, {k: given[k] for k in given if k in method.model_fields}, "method.")

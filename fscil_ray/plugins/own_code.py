@@ -2,7 +2,6 @@
 
 import ast
 import sys
-import sysconfig
 from collections.abc import Iterator
 from contextlib import suppress
 from functools import cache
@@ -13,10 +12,10 @@ from pathlib import Path
 from types import ModuleType
 
 from fscil_ray.cache.keys import bytes_digest, key_of
+from fscil_ray.errors import is_users_file
 
 OURS = __name__.partition(".")[0]
 COMMON_LIBRARIES = {"numpy", "pydantic", "ray", "timm", "torch", "torchvision"}
-LIBRARY_FOLDERS = {Path(sysconfig.get_path(name)) for name in ("stdlib", "purelib", "platlib")}
 
 # A file that is edited after its import leaves the old code running, so the first reading counts.
 _first_read: dict[int, tuple[object, bytes]] = {}
@@ -42,7 +41,7 @@ def _own_code(root: ModuleType) -> tuple[dict[str, bytes], set[str]]:
         top, file = name.partition(".")[0], _file_of(name)
         if name in sources or file is None or top == OURS:
             continue
-        if top != package and (file.suffix != ".py" or _is_in_a_library(file)):
+        if top != package and not is_users_file(file):
             libraries.add(top)
             continue
         sources[name] = _source_as_loaded(name, file)
@@ -92,11 +91,6 @@ def _source_as_loaded(name: str, file: Path) -> bytes:
         return file.read_bytes()
     # Reloading a module gives it a new spec. The entry keeps the old one, and so its id, alive.
     return _first_read.setdefault(id(spec), (spec, file.read_bytes()))[1]
-
-
-def _is_in_a_library(file: Path) -> bool:
-    is_installed = not {"site-packages", "dist-packages"}.isdisjoint(file.parts)
-    return is_installed or any(file.is_relative_to(folder) for folder in LIBRARY_FOLDERS)
 
 
 def _release(library: str) -> str:
