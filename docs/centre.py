@@ -16,13 +16,13 @@ class Centre(Cosine):
     pull: float = 0.5  # becomes the setting method.pull
 
     def objective(self, backbone, task):
-        return Pulling(backbone, self, task.classes)
+        return CentreObjective(backbone, self, task.classes)
 
     def own_head(self):
         return CentredHead()
 
 
-class Pulling(CosineObjective):
+class CentreObjective(CosineObjective):
     def classify(self, features, labels):
         distance = 1 - cosine_similarity(features, self.classifier.weight[labels]).mean()
         return with_losses(super().classify(features, labels), pull=(self.method.pull, distance))

@@ -13,6 +13,7 @@ OUT_OF_MEMORY = re.compile(r"out of memory|can't allocate memory|_ALLOC(ATION)?_
 CARD_ERROR = re.compile(
     r"CUDA error|CUDA driver error|cuDNN error|CUBLAS_STATUS|NCCL error|\[CUDA\]"
 )
+FRAME = re.compile(r'^  File "(?P<file>.*)", line .*(\n    .*)*', re.MULTILINE)
 NOT_THE_USERS = {
     Path(__file__).parent,
     *(Path(sysconfig.get_path(name)) for name in ("stdlib", "purelib", "platlib")),
@@ -85,11 +86,10 @@ def describe(error: BaseException) -> str:
     return first_line if own else f"{type(error).__name__}: {first_line}"
 
 
-def users_frames(error: BaseException) -> str:
-    """The part of a traceback that lies in neither this package nor a library, if any does."""
-    frames = traceback.extract_tb(error.__traceback__)
-    own = [frame for frame in frames if is_users_file(Path(frame.filename))]
-    return "".join(["\n", *traceback.format_list(own)]).rstrip()
+def users_frames(traceback_text: str) -> str:
+    """Returns the frames that lie in neither this package nor a library, each on a new line."""
+    frames = FRAME.finditer(traceback_text)
+    return "".join(f"\n{frame[0]}" for frame in frames if is_users_file(Path(frame["file"])))
 
 
 def is_users_file(file: Path) -> bool:

@@ -2,7 +2,7 @@
 
 import logging
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import Protocol
@@ -21,6 +21,16 @@ class TaskState:
     done: int
     total: int
     seconds_left: float | None = None
+    note: str = ""  # such as the epoch and its loss
+
+
+@dataclass(frozen=True)
+class Epochs:
+    """Some of a base training's epochs, each with its terms."""
+
+    owner: str  # the name of the board that they were posted on
+    first: int  # counted from 0, over all stages
+    terms: list[dict[str, float]]
 
 
 class RunningTasks:
@@ -29,6 +39,7 @@ class RunningTasks:
     def __init__(self) -> None:
         self._posts: dict[str, tuple[TaskState, float]] = {}
         self._said: set[str] = set()
+        self.on_epochs: Callable[[Epochs], None] = lambda epochs: None
 
     def say(self, message: str) -> None:
         """Once, however many workers have the same to say."""
@@ -41,6 +52,9 @@ class RunningTasks:
             self._posts.pop(label, None)
         else:
             self._posts[label] = state, time.monotonic()
+
+    def record(self, epochs: Epochs) -> None:
+        self.on_epochs(epochs)
 
     def forget(self, prefix: str) -> None:
         """For tasks whose processes may have died without a last post."""
@@ -70,8 +84,15 @@ class ProgressBoard:
     def say(self, message: str) -> None:
         self.tasks.say(message)
 
+    def record(self, first: int, terms: list[dict[str, float]]) -> None:
+        """Posts finished epochs for the curves."""
+        self.tasks.record(Epochs(self.prefix.removesuffix(": "), first, terms))
+
     @contextmanager
-    def task(self, label: str, total: int, done: int = 0) -> Iterator[Advance]:
+    def task(
+        self, label: str, total: int, done: int = 0, note: Callable[[], str] = str
+    ) -> Iterator[Advance]:
+        """Shows a bar while the block runs. `note` is asked for its text only when one is shown."""
         label, reached = self.prefix + label, done
         started = posted = time.monotonic()
 
@@ -82,7 +103,7 @@ class ProgressBoard:
             if now - posted >= POST_INTERVAL_SECONDS:
                 posted = now
                 left = (now - started) / (reached - done) * (total - reached)
-                self.tasks.post(label, TaskState(reached, total, left))
+                self.tasks.post(label, TaskState(reached, total, left, note()))
 
         self.tasks.post(label, TaskState(done, total))
         try:

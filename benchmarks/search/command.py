@@ -50,7 +50,7 @@ def search(
         grace = min(plain, key=lambda grace: statistics.median(plain[grace]))
         pair = zip(("ours", "plain"), real_pair(recording, data, seed, grace), strict=True)
         rows = [
-            [name, watch.trials, *(f"{n:.1f}" for n in (watch.best, watch.wall, watch.cpu))]
+            [name, str(watch.trials), *(f"{n:.1f}" for n in (watch.best, watch.wall, watch.cpu))]
             for name, watch in pair
         ]
         title = f"For real: seed {seed}, grace_period={grace}, grid's best {recording.best:.1f}"

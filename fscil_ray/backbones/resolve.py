@@ -14,7 +14,7 @@ from fscil_ray.backbones.backbone import Backbone, BackboneSpec, create_network
 from fscil_ray.backbones.downloads import published_weights
 from fscil_ray.cache.folder import Cache
 from fscil_ray.cache.keys import file_digest, key_of
-from fscil_ray.errors import UserError, describe, users_frames
+from fscil_ray.errors import Failure, UserError, describe, users_frames
 from fscil_ray.messages import did_you_mean
 from fscil_ray.plugins.own_parts import BACKBONES, versions_of
 from fscil_ray.tensors import blank_weights, tensor_bytes
@@ -67,7 +67,7 @@ def _checked_spec(name: str, size: int, published: Any) -> BackboneSpec:
         except Exception:
             raise UserError(
                 f"The backbone {name} fails on a batch of one image: {describe(error)}"
-                f"{users_frames(error)}"
+                f"{users_frames(Failure.of(error).details)}"
             ) from error
         raise UserError(
             f"{name} cannot take images of {size} pixels ({describe(error)}). "

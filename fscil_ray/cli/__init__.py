@@ -13,6 +13,7 @@ from typer.core import TyperGroup
 
 from fscil_ray.cli import classifier, experiments, upkeep
 from fscil_ray.cli.plugins import load_plugin
+from fscil_ray.cli.stopping import stop_in_time
 from fscil_ray.errors import JobError, UserError
 
 PLUGIN_HELP = (
@@ -65,10 +66,12 @@ def options(
 
 
 def main() -> None:
-    signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that Ray is shut down
+    signal.signal(signal.SIGTERM, stop_in_time)
     sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     try:
         app(prog_name="fscil")
     except (UserError, JobError, OSError) as error:
+        if "--debug" in sys.argv and not isinstance(error, UserError):
+            raise
         print(f"Error: {error}", file=sys.stderr)
         sys.exit(2 if isinstance(error, UserError) else 1)

@@ -19,6 +19,7 @@ from fscil_ray.cli.options import (
     ConfigFile,
     Force,
     Preset,
+    Trackers,
     UseCache,
     Wait,
 )
@@ -75,6 +76,11 @@ def run(
     address: Address = None,
     wait: Wait = None,
     cache: UseCache = True,
+    log: Trackers = None,
+    debug: Annotated[
+        bool,
+        Option("--debug", help="Run in this process, without Ray, so that a debugger can stop it."),
+    ] = False,
 ) -> None:
     """Train on the base classes, then add the others in sessions."""
     from fscil_ray.config.sources import parse_assignments
@@ -97,6 +103,8 @@ def run(
         address=address,
         wait=wait,
         cache=cache,
+        log=log or (),
+        debug=debug,
     )
     show(run_tables(result))
 
@@ -119,6 +127,7 @@ def sweep(
     address: Address = None,
     wait: Wait = None,
     cache: UseCache = True,
+    log: Trackers = None,
     dry_run: Annotated[
         bool, Option("--dry-run", help="List the trials and what they need, and run nothing.")
     ] = False,
@@ -137,7 +146,7 @@ def sweep(
     elif out is None:
         raise fscil_ray.UserError("Give --out DIR for the results, or --dry-run.")
     else:
-        result = fscil_ray.sweep(space, data, out, wait=wait, **options)
+        result = fscil_ray.sweep(space, data, out, wait=wait, log=log or (), **options)
         show([*sweep_tables(result), *retrain_hint(result)])
 
 

@@ -36,3 +36,7 @@ Force = Annotated[
 UseCache = Annotated[
     bool, Option("--cache/--no-cache", help="Reuse what earlier commands computed, or nothing.")
 ]
+Trackers = Annotated[
+    list[str] | None,
+    Option("--log", metavar="TOOL", help="Also send the curves to mlflow or wandb."),
+]

@@ -9,7 +9,10 @@ from fscil_ray.errors import UserError
 
 def load_plugin(file: Path) -> None:
     """An error in the user's own code keeps its traceback."""
-    spec = spec_from_file_location(f"fscil_plugin_{file.stem}", file.expanduser().absolute())
+    from fscil_ray.plugins.own_code import PLUGIN_PREFIX
+
+    name = PLUGIN_PREFIX + file.stem.replace(".", "_")
+    spec = spec_from_file_location(name, file.expanduser().absolute())
     if spec is None or spec.loader is None or not file.expanduser().is_file():
         raise UserError(f"--plugin {file}: there is no such Python file.")
     if (folder := str(file.expanduser().resolve().parent)) not in sys.path:

@@ -194,6 +194,7 @@ class Config(Section):
     precision: Precision = "auto"
     compile: Switch = None
     cuda_graphs: Switch = None
+    validation_curve: Switch = None
     data: DataSettings = DATA_DEFAULTS
     protocol: ProtocolSettings = ProtocolSettings()
     train: TrainSettings = TrainSettings()

@@ -34,6 +34,13 @@ class _Messages(logging.Handler):
 
 
 @contextmanager
+def messages_alone() -> Iterator[None]:
+    """Prints messages, and no progress."""
+    with handled_by(_Messages(stderr_console()), "fscil_ray"):
+        yield
+
+
+@contextmanager
 def live_view(tasks: RunningTasks, header: Callable[[], list[RenderableType]]) -> Iterator[None]:
     """On a terminal, `header` gives what stands above the bars."""
     console = stderr_console()
@@ -64,7 +71,7 @@ def _bars(tasks: dict[str, TaskState]) -> Table:
 def _status(task: TaskState) -> str:
     left = task.seconds_left
     estimate = "" if left is None else f", {timedelta(seconds=round(left))} left"
-    return f"{task.done}/{task.total}{estimate}"
+    return f"{task.done}/{task.total}{estimate}" + (f"; {task.note}" if task.note else "")
 
 
 @contextmanager

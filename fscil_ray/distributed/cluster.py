@@ -20,10 +20,9 @@ from fscil_ray.distributed.runtime import ray_runtime
 from fscil_ray.distributed.schedule import Schedule
 from fscil_ray.experiment.capacity import Capacity
 from fscil_ray.experiment.job import Job
-from fscil_ray.experiment.order import Order
+from fscil_ray.experiment.order import Order, Task
 from fscil_ray.experiment.placement import Placement
-from fscil_ray.methods.registry import BUILT_IN, METHODS
-from fscil_ray.plugins.own_code import own_modules
+from fscil_ray.plugins.carrying import CarriedCode
 from fscil_ray.progress import RunningTasks
 
 
@@ -39,23 +38,26 @@ class Cluster:
             note_if_busy(placement)
         return placement
 
+    def run(self, tasks: Sequence[Task]) -> None:
+        """Gives each task its result."""
+        self.schedule.run(tasks)
+
 
 @contextmanager
 def open_cluster(
     cache: Cache, tasks: RunningTasks, address: str | None = None, wait: float = 0
 ) -> Iterator[Cluster]:
     """Starts or joins Ray. Afterwards, nothing of the command holds any of its resources."""
-    for name in METHODS.keys() - BUILT_IN:  # so that no node needs the user's file or package
-        if module := sys.modules.get(METHODS[name].__module__):
-            for own in own_modules(module):
-                cloudpickle.register_pickle_by_value(own)
+    code = CarriedCode.of_this_process()
+    for name in code.files.keys() & sys.modules.keys():
+        cloudpickle.register_pickle_by_value(sys.modules[name])
     with ray_runtime(address), Claims(cache) as claims:
         exchange = cast(Any, Exchange).remote()
         driver_node = ray.get_runtime_context().get_node_id() if address is None else None
         try:
             with serving(exchange, Origin(cache.root, cache.tenant, cache.since_ns)):
                 capacity = Capacity(NodeSurvey(driver_node), wait)
-                context = WorkerContext(cache, exchange, driver_node)
+                context = WorkerContext(cache, exchange, driver_node, code)
                 yield Cluster(capacity, Schedule(Order(capacity, claims), context, tasks))
         finally:
             with suppress(ray.exceptions.RayError):

@@ -17,7 +17,8 @@ from fscil_ray.experiment.job import Job
 from fscil_ray.experiment.order import Task
 from fscil_ray.experiment.placement import Placement
 from fscil_ray.experiment.readings import Reader
-from fscil_ray.progress import ProgressBoard, RunningTasks, TaskState
+from fscil_ray.plugins.carrying import CarriedCode
+from fscil_ray.progress import Epochs, ProgressBoard, RunningTasks, TaskState
 from fscil_ray.training.checkpoints import History
 
 
@@ -32,6 +33,9 @@ class _PostedTasks(RunningTasks):
 
     def post(self, label: str, state: TaskState | None) -> None:
         ray.get(self.exchange.post.remote(label, state))
+
+    def record(self, epochs: Epochs) -> None:
+        self.exchange.record.remote(epochs)
 
 
 @dataclass(frozen=True)
@@ -60,9 +64,11 @@ class WorkerContext:
     cache: Cache  # the driver's
     exchange: ActorProxy[Exchange]
     driver_node: str | None  # None on a cluster that someone else started
+    users_code: CarriedCode
 
     def local_job(self, assignment: Assignment) -> Job:
         """The assignment's job, with the cache as this process can reach it."""
+        self.users_code.install()
         if ray.get_runtime_context().get_node_id() == self.driver_node:
             return assignment.job
         own = Cache.open()

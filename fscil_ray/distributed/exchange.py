@@ -9,7 +9,7 @@ from ray.util.placement_group import PlacementGroup
 
 from fscil_ray.distributed.ray_internals import ON_HEAD
 from fscil_ray.distributed.relay import Relay
-from fscil_ray.progress import TaskState
+from fscil_ray.progress import Epochs, TaskState
 
 if TYPE_CHECKING:
     from fscil_ray.experiment.readings import Reading
@@ -28,6 +28,7 @@ class Exchange(Relay):
         super().__init__()
         self._messages: list[str] = []
         self._posts: list[Post] = []
+        self._epochs: list[Epochs] = []
         self._parcels: dict[str, bytes] = {}
         self._readings: dict[str, asyncio.Queue[Reading]] = defaultdict(asyncio.Queue)
         self._verdicts: dict[str, asyncio.Queue[str | None]] = defaultdict(asyncio.Queue)
@@ -39,8 +40,12 @@ class Exchange(Relay):
     async def post(self, label: str, state: TaskState | None) -> None:
         self._posts.append((label, state))
 
-    async def collect_progress(self) -> tuple[list[str], list[Post]]:
-        collected, self._messages, self._posts = (self._messages, self._posts), [], []
+    async def record(self, epochs: Epochs) -> None:
+        self._epochs.append(epochs)
+
+    async def collect_progress(self) -> tuple[list[str], list[Post], list[Epochs]]:
+        collected = self._messages, self._posts, self._epochs
+        self._messages, self._posts, self._epochs = [], [], []
         return collected
 
     async def leave(self, key: str, parcel: bytes) -> None:

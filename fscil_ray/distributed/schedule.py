@@ -69,11 +69,13 @@ class Schedule:
         collected = result_of(self.context.exchange.collect_progress.remote())
         if isinstance(collected, Failure):
             raise JobError(f"The cluster failed ({collected.reason}). The same command resumes.")
-        messages, posts = collected
+        messages, posts, recorded = collected
         for message in messages:
             self.progress.say(message)
         for label, state in posts:
             self.progress.post(label, state)
+        for epochs in recorded:
+            self.progress.record(epochs)
         self.order.capacity.insist_on([task.placement for task in self.order.running])
 
     def finish(self, task: Task, result: Result | None) -> None:

@@ -13,6 +13,7 @@ from fscil_ray.compiling import not_compiling
 from fscil_ray.config.sources import as_flags
 from fscil_ray.errors import Diverged, is_out_of_memory
 from fscil_ray.experiment.acceleration import accelerated, graphs_pay
+from fscil_ray.experiment.held_out import HELD_OUT, held_out_accuracy
 from fscil_ray.experiment.job import Job
 from fscil_ray.experiment.training_images import training_images
 from fscil_ray.heads.prototypes import class_means
@@ -51,6 +52,15 @@ def train_base_model(
         Checkpoint(job.cache, f"checkpoints/{job.model_key}-{n}.pt", at_end=n + 1 < len(stages))
         for n in range(len(stages))
     ]
+    posted = 0
+
+    def after_epoch(of_stage: History) -> None:
+        nonlocal posted
+        if job.validates_epochs:
+            of_stage[-1][HELD_OUT] = held_out_accuracy(job, backbone)
+        board.record(posted, (so_far := history + of_stage)[posted:])
+        posted = len(so_far)
+
     with accelerated(job, worker, board, models):
         for number, (stage, checkpoint) in enumerate(zip(stages, checkpoints, strict=True)):
             if not number and (inherited := _inherit_first_stage(job, backbone, worker, board)):
@@ -72,6 +82,7 @@ def train_base_model(
                     label=f"Training {job.label}" + f", stage {number + 1}" * (len(stages) > 1),
                     review=partial(review, job, backbone) if review and not number else None,
                     graphed=graphs_pay(job, stage.recipe, len(labels), worker),
+                    after_epoch=after_epoch,
                 )
             except Diverged as error:
                 lower = min(stages[0].recipe.lr / 10, 0.01)

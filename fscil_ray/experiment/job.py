@@ -32,8 +32,10 @@ class Job:
     pack: Pack
     whole_pack: Pack | None  # to train on, where `pack` has only the middle of each picture
     cache: Cache
+    validates_epochs: bool = False  # whether each epoch's terms include a held-out accuracy
     on_gpu: bool = False  # what `device` comes to on the nodes at hand
     number_format: NumberFormat = "fp32"  # and `precision`
+    debugging: bool = False  # its code meets only real tensors, so its memory is not estimated
     cautious: bool = False  # after a failure: it shares no GPU, compiles nothing, records no graph
 
     def suited_to(self, nodes: Sequence[Node]) -> "Job":
@@ -110,6 +112,8 @@ class Job:
             # Batch norm sees one worker's share, so the count of workers changes the weights.
             images = self.base_images
             inputs += [asdict(self.recipe), self.workers, images.digests, images.labels]
+            if self.validates_epochs:  # those accuracies are stored with the model
+                inputs += [self.split.queries("validation").digests, method.model_dump()]
         return key_of(*inputs)
 
     @property

@@ -55,6 +55,8 @@ def shapes_key(job: Job) -> str:
 
 def stage_needs(job: Job) -> list[Need]:
     """For each base stage."""
+    if job.debugging:
+        return [Need() for _ in job.stages]
     if (key := shapes_key(job)) not in _known:
         with torch.random.fork_rng(devices=[]):
             _known[key] = [_probe(job, stage) for stage in job.stages]

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 from fscil_ray.cache.claims import Claims
 from fscil_ray.cache.upkeep import size_limit, trim
 from fscil_ray.data.split import Role
-from fscil_ray.errors import Failure, disk_full
+from fscil_ray.errors import Failure, disk_full, users_frames
 from fscil_ray.experiment.capacity import Capacity
 from fscil_ray.experiment.fallback import plainer
 from fscil_ray.experiment.job import Job
@@ -93,6 +93,8 @@ class Order:
             self.waiting.insert(0, task)
         else:
             task.result = Failure(DIED, "lost") if task.losses == MOST_LOSSES else result
+            if isinstance(result, Failure) and (frames := users_frames(result.details)):
+                log.info(f"{task.name} failed in your code, with {result.reason}{frames}")
             task.on_end(task)
 
     def withdraw(self, tasks: Sequence[Task]) -> None:

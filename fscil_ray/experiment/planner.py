@@ -33,6 +33,7 @@ from fscil_ray.methods.registry import (
     build_methods,
     keys_checked_against,
 )
+from fscil_ray.plugins.own_parts import versions_of
 from fscil_ray.progress import SILENT, ProgressBoard
 from fscil_ray.training.recipe import Recipe
 
@@ -64,6 +65,7 @@ class Planner:
     _packs: dict[tuple, Pack] = field(default_factory=dict)
     _checked_crops: set[tuple] = field(default_factory=set)
     _grey: dict[str, bool] = field(default_factory=dict)
+    _own_parts: dict[str, str] = field(default_factory=dict)  # the versions of those in use
     _originals: dict[str, str] | None = None
 
     def protocol(
@@ -117,6 +119,7 @@ class Planner:
             protocol.shots,
         )
         method = build_method(method.name, config.method).adapted(circumstances)
+        self._own_parts |= versions_of([backbone.name, *method.own_parts])
         self._check_crops(backbone, method)
         usual, whole_pack = defaults_of(config, method), None
         if protocol.resize in CUTTING and method.base_recipe():
@@ -137,6 +140,7 @@ class Planner:
                 pack,
                 whole_pack,
                 self.cache,
+                bool(config.validation_curve),
             ).suited_to(self.nodes())
 
     @property
@@ -159,7 +163,7 @@ class Planner:
             COPIES: key_of(self._originals) if self._originals else None,
             "data.find_copies": None,  # which matters only through what was found
             "the rule for deep images": DEPTH_VERSION if is_deep else None,
-            **{f"the code of {name}": version for name, version in own.items()},
+            **{f"the code of {name}": version for name, version in (own | self._own_parts).items()},
         }
 
     def backbone(self, name: str, pretrained: bool | str | None, size: int) -> BackboneSpec:

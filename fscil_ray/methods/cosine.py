@@ -45,9 +45,8 @@ class Cosine(Method):
     augmentations: Annotated[list[str], AfterValidator(check_augmentations)] = []  # noqa: RUF012
 
     @property
-    def model_settings(self) -> dict[str, object]:
-        versions = [AUGMENTATIONS[name].version for name in self.augmentations]
-        return super().model_settings | {"the augmentations' code": versions}
+    def own_parts(self) -> list[str]:
+        return self.augmentations
 
     @property
     def first_stage(self) -> Method | None:

@@ -13,6 +13,7 @@ from fscil_ray.config.schema import Section
 from fscil_ray.config.sources import Settings
 from fscil_ray.heads.calibrated import CalibratedHead
 from fscil_ray.heads.prototypes import PrototypeHead
+from fscil_ray.plugins.own_parts import versions_of
 from fscil_ray.training.objective import Objective, Stage, Task
 from fscil_ray.training.recipe import Recipe
 from fscil_ray.views.symmetries import Views, symmetric_views
@@ -146,8 +147,15 @@ class Method(Section):
         return None
 
     @property
+    def own_parts(self) -> list[str]:
+        """The names of the parts from users' plugins that its settings choose."""
+        return []
+
+    @property
     def model_settings(self) -> dict[str, object]:
-        return self.model_dump(exclude={"views", "head", *self.head_settings})
+        """The settings that its base model depends on."""
+        settings = self.model_dump(exclude={"views", "head", *self.head_settings})
+        return settings | {f"code of {n}": code for n, code in versions_of(self.own_parts).items()}
 
     @property
     def view_set(self) -> Views:

@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -15,7 +16,7 @@ from fscil_ray.outputs.exclusion import sole_writer
 from fscil_ray.outputs.manifests import MANIFEST, Kind, read_manifest
 
 FORMAT_VERSIONS = {"model": 2}
-LOG = "ray.log"
+LOG, CURVES, PLUGINS = "ray.log", "curves", "plugins"
 # Release 0.2 stored these for settings that a user had left open.
 ONCE_FILLED_IN = {"train.momentum": 0.9, "train.weight_decay": 5e-4}
 
@@ -69,6 +70,9 @@ class OutFolder(Generic[Kind]):
         """After a failure that left no result, frees the folder for corrected settings."""
         for name in (*written, MANIFEST):
             (self.path / name).unlink(missing_ok=True)
+        for name in (CURVES, PLUGINS):
+            if isinstance(self.path, Path):
+                shutil.rmtree(self.path / name, ignore_errors=True)
 
 
 def not_anew(folder: Location, kind: str) -> UserError:
@@ -85,6 +89,11 @@ def check_writable(out: Location) -> None:
             raise UserError(f"Cannot write to --out {out}: {nearest} is not a writable folder.")
 
 
+def _is_released(names: set[str]) -> bool:
+    """Whether these are what `release` leaves in a bucket, where it removes no folders."""
+    return LOG in names and names <= {LOG, CURVES, PLUGINS}
+
+
 def check_usable(out: Location) -> None:
     """An `--out` must be ours, empty or creatable."""
     check_writable(out)
@@ -92,5 +101,5 @@ def check_usable(out: Location) -> None:
         names = {child.name for child in children(out)}
     except OSError as error:
         raise UserError(f"Cannot read --out {out}: {error}") from error
-    if MANIFEST not in names and names - {LOG}:
+    if MANIFEST not in names and names - {LOG} and not _is_released(names):
         raise UserError(f"{out} already holds other files. Choose a new or empty folder for --out.")

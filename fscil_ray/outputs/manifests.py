@@ -55,6 +55,8 @@ class Manifest(BaseModel):
     data: str = ""
     hardware: Hardware = Hardware()
     notes: list[str] = []
+    plugins: list[str] = []  # the files that `--plugin` named
+    git_commit: str | None = None
 
 
 class RunManifest(Manifest):

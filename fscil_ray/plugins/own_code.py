@@ -10,15 +10,22 @@ from importlib.metadata import packages_distributions, version
 from importlib.util import resolve_name
 from pathlib import Path
 from types import ModuleType
+from typing import NamedTuple
 
 from fscil_ray.cache.keys import bytes_digest, key_of
 from fscil_ray.errors import is_users_file
 
 OURS = __name__.partition(".")[0]
+PLUGIN_PREFIX = "fscil_plugin_"  # of the name of a module that `--plugin` has loaded
 COMMON_LIBRARIES = {"numpy", "pydantic", "ray", "timm", "torch", "torchvision"}
 
 # A file that is edited after its import leaves the old code running, so the first reading counts.
 _first_read: dict[int, tuple[object, bytes]] = {}
+
+
+class SourceFile(NamedTuple):
+    path: Path
+    source: bytes  # as it was when the module was loaded
 
 
 def code_digest(module: ModuleType) -> str:
@@ -27,9 +34,10 @@ def code_digest(module: ModuleType) -> str:
     return key_of(sorted(map(bytes_digest, sources.values())), sorted({*map(_release, libraries)}))
 
 
-def own_modules(module: ModuleType) -> list[ModuleType]:
-    """Those of the same modules that are loaded."""
-    return [sys.modules[name] for name in _own_code(module)[0] if name in sys.modules]
+def own_files(module: ModuleType) -> dict[str, SourceFile]:
+    """Returns the Python files of the same modules, by the modules' names."""
+    found = ((name, _file_of(name), source) for name, source in _own_code(module)[0].items())
+    return {name: SourceFile(f, source) for name, f, source in found if f and f.suffix == ".py"}
 
 
 def _own_code(root: ModuleType) -> tuple[dict[str, bytes], set[str]]:

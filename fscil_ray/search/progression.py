@@ -39,7 +39,10 @@ class Progression:
         order: Order,
         total: int,
         record: Callable[[Trial], None],
+        follow: Callable[[Task, str], None] = lambda task, title: None,
     ) -> None:
+        """`follow` is given each new task, with a title for its curves."""
+        self.follow = follow
         self.planner, self.space, self.record = planner, planner.space, record
         self.study, self.order = study, order
         self.ended = {trial.number: trial for trial in study.earlier}
@@ -103,6 +106,7 @@ class Progression:
             for job in jobs:
                 name = f"Trial {number}.{job.seed}" if len(jobs) > 1 else f"Trial {number}"
                 opened.tasks.append(Task(job, "validation", name, on_end=self._task_ended))
+                self.follow(opened.tasks[-1], f"trial {number}, seed {job.seed}")
             self.order.add(opened.tasks, models=self._trials_to_run * len(jobs))
         except UserError as error:  # too large for any node, or missed by the first checks
             opened.failure = Failure.of(error)

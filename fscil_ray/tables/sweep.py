@@ -48,7 +48,8 @@ def retrain_hint(sweep: Sweep, saved: Path | None = None) -> Iterator[str]:
         data, config = (shlex.quote(str(path)) for path in (sweep.manifest.data, winner))
         which = "winner" if sweep.manifest.finished else "best so far"
         yield f"Run the {which} on all training images:"
-        yield f"  fscil run {data} --config {config} --out DIR"
+        plugins = "".join(f" --plugin {shlex.quote(file)}" for file in sweep.manifest.plugins)
+        yield f"  fscil run {data} --config {config}{plugins} --out DIR"
 
 
 def describe_trial(trial: Trial, searched: list[str]) -> str:

@@ -1,7 +1,7 @@
 """The training loop."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import closing, contextmanager, nullcontext
 from dataclasses import replace
 
@@ -15,13 +15,15 @@ from fscil_ray.progress import SILENT, ProgressBoard
 from fscil_ray.temporary import attributes
 from fscil_ray.training.checkpoints import Checkpoint, History
 from fscil_ray.training.images import TrainingSet
-from fscil_ray.training.objective import Batch, Groups, Objective
+from fscil_ray.training.objective import Batch, Groups, Objective, Terms
 from fscil_ray.training.recipe import Recipe
 from fscil_ray.training.replay import ReplayedStep
 from fscil_ray.training.step import Step
 from fscil_ray.training.stopwatch import Stopwatch
 from fscil_ray.training.worker import Worker, derive_seed
 from fscil_ray.views.crops import Pictures
+
+SHOWN = ("loss", "accuracy", "validation_accuracy")  # beside the progress bar
 
 
 def train(
@@ -35,6 +37,7 @@ def train(
     label: str = "Training",
     review: Callable[[History], None] | None = None,
     graphed: bool = False,
+    after_epoch: Callable[[History], None] | None = None,
 ) -> History:
     """Trains `objective` in place, from the checkpoint if there is one, to the last epoch.
 
@@ -46,10 +49,19 @@ def train(
     steps = recipe.steps_per_epoch(len(images.labels))
     board = board if worker.leads else SILENT
     generator, stopwatch = torch.Generator(worker.device), Stopwatch(worker.device)
+    terms: Terms = {}
+
+    def status() -> str:
+        # Until an epoch has ended, the last step stands in, where reading it makes no card wait.
+        early = terms if worker.device.type == "cpu" else {}
+        latest: Mapping[str, float | Tensor] = history[-1] if history else early
+        shown = [f"{name} {float(latest[name]):.3g}" for name in SHOWN if name in latest]
+        return ", ".join([f"epoch {len(history) + 1}/{recipe.epochs}", *shown])
+
     with (
         in_training(objective, groups, recipe, worker) as step.in_parallel,
         closing(ReplayedStep(step, board.say)) if graphed else nullcontext() as replayed,
-        board.task(label, recipe.epochs * steps, done=len(history) * steps) as advance,
+        board.task(label, recipe.epochs * steps, len(history) * steps, status) as advance,
     ):
         for epoch in range(len(history), recipe.epochs):
             stopwatch.start_epoch(epoch)
@@ -73,6 +85,8 @@ def train(
                 history[timed]["seconds"] = seconds
             if not math.isfinite(history[-1]["loss"]):
                 raise Diverged(f"the loss diverged in epoch {epoch + 1}")
+            if after_epoch and worker.leads:
+                after_epoch(history)
             is_last = epoch + 1 == recipe.epochs
             verdict = None if is_last or not review else _verdict(review, history, worker)
             if checkpoint and worker.leads and (verdict or checkpoint.is_due(is_last)):

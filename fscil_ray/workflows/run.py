@@ -8,9 +8,10 @@ from fscil_ray.classifier.building import save_runs_model
 from fscil_ray.classifier.folder import FACTS
 from fscil_ray.config.schema import SPEED_ONLY, Config
 from fscil_ray.config.sources import as_yaml, flatten, merged_settings, override
+from fscil_ray.console.trackers import trackers_named
 from fscil_ray.data.catalog import Catalog
 from fscil_ray.data.index_lists import write_index_list
-from fscil_ray.errors import Failure, JobError
+from fscil_ray.errors import Failure, JobError, UserError
 from fscil_ray.experiment.defaults import with_defaults
 from fscil_ray.experiment.departures import published_facts
 from fscil_ray.experiment.job import Job
@@ -26,6 +27,7 @@ from fscil_ray.outputs.folder import OutFolder, not_anew
 from fscil_ray.outputs.manifests import MethodFacts, RunManifest
 from fscil_ray.outputs.replacing import write_beside_edits
 from fscil_ray.outputs.run_folder import CONFIG, MODEL, SCHEMAS, Run, open_run
+from fscil_ray.search.validation import with_validation
 from fscil_ray.workflows.announcing import (
     announce_gpu_problems,
     announce_methods,
@@ -35,7 +37,7 @@ from fscil_ray.workflows.announcing import (
 )
 from fscil_ray.workflows.workspace import open_workspace
 
-log = logging.getLogger(__name__)
+logger = logging.getLogger(__name__)
 
 
 def run(
@@ -55,11 +57,14 @@ def run(
     wait: float | str | None = None,
     cache: bool = True,
     quiet: bool = False,
+    debug: bool = False,
+    log: str | Sequence[str] = (),
 ) -> Run:
     """Trains each method on the base classes, runs the sessions, and writes the tables to `out`.
 
     `settings` holds dotted keys, as `--set` does. It and the named arguments override `config`.
     Without `cache`, nothing that an earlier command computed is reused.
+    `debug` runs all in this process, without Ray. `log` names `mlflow`, `wandb` or both.
     Raises UserError for bad input, before any training, and JobError if a model failed.
     """
     named = {
@@ -72,8 +77,12 @@ def run(
     }
     asked = checked_config(merged_settings(config, preset, settings, named))
 
-    place = locate(out)
-    with open_workspace(data, asked.data, place, address, wait, quiet, cache) as workspace:
+    if debug and address:
+        raise UserError("--debug runs in this process, on no cluster. Leave out --address.")
+    place, trackers = locate(out), trackers_named(log)
+    with open_workspace(
+        data, asked.data, place, address, wait, quiet, cache, debug=debug
+    ) as workspace:
         planner = workspace.planner
         resolved, jobs, manifest = plan_run(planner, asked)
         announce_protocol(resolved, jobs[0])
@@ -82,25 +91,32 @@ def run(
         if _is_complete(folder):
             if not cache:
                 raise not_anew(folder.path, "run")
-            log.info(f"{folder.path} already holds this run.")
+            logger.info(f"{folder.path} already holds this run.")
             return open_run(folder.path)
 
         announce_time(jobs, on_this_cpu=not jobs[0].on_gpu and address is None)
-        with workspace.cluster() as cluster:
+        with workspace.this_process() if debug else workspace.cluster() as cluster:
             placements = [cluster.require([job], len(jobs)) for job in jobs[:: resolved.seeds]]
             placement = most_demanding(placements, planner.nodes())
             jobs = [job.suited_to(planner.nodes()) for job in jobs]
             announce_gpu_problems(jobs[0], planner.nodes())
             announce_reuse(jobs, "test")
-            log.info(f"Running with {placement.describe()}, in {jobs[0].number_format}.")
+            logger.info(f"Running with {placement.describe()}, in {jobs[0].number_format}.")
             manifest.methods = _methods_facts(resolved, jobs)
-            with workspace.writing_to(folder, placement):
+            with workspace.writing_to(folder, placement, trackers) as curves:
                 write_beside_edits(folder.path / CONFIG, as_yaml(resolved), "config")
                 tasks = [
                     Task(job, "test", f"Model {number} of {len(jobs)}", keep_head=number == 1)
                     for number, job in enumerate(jobs, 1)
                 ]
-                cluster.schedule.run(tasks)
+                for task in tasks:
+                    curves.follow(task, task.job.label)
+                try:
+                    cluster.run(tasks)
+                except BaseException:
+                    if debug:  # the next attempt has edited code, which must not be refused
+                        _release_if_empty(folder)
+                    raise
                 _save(folder, planner.catalog, tasks)
                 # A job may have run again in another precision.
                 manifest.methods = _methods_facts(resolved, [task.job for task in tasks])
@@ -111,6 +127,8 @@ def run(
 def plan_run(planner: Planner, asked: Config) -> tuple[Config, list[Job], RunManifest]:
     """The config with its defaults filled in, its jobs, and the manifest that describes them."""
     protocol, division = planner.protocol(asked.protocol, first_image_size(asked))
+    if asked.validation_curve:
+        division = with_validation(division, protocol, asked.protocol)
     resolved = with_defaults(override(asked, protocol.as_settings()))
     jobs, weights = planner.jobs(resolved, protocol, division), planner.weights_digests
     identity = flatten(resolved.model_dump(exclude={"pretrained", *SPEED_ONLY})) | {
@@ -145,6 +163,11 @@ def _is_complete(folder: OutFolder) -> bool:
     return bool(manifest and manifest.finished) and all((folder.path / n).exists() for n in names)
 
 
+def _release_if_empty(folder: OutFolder) -> None:
+    if not (folder.path / "results.parquet").exists():
+        folder.release(CONFIG)
+
+
 def _save(folder: OutFolder, catalog: Catalog, tasks: list[Task]) -> None:
     """Writes the tables and the first job's model. Raises JobError if any job failed."""
     folder.check_claim()
@@ -158,8 +181,8 @@ def _save(folder: OutFolder, catalog: Catalog, tasks: list[Task]) -> None:
         write_index_list(
             folder.path / "index_list", catalog, sessions, split.queries("test").samples
         )
-    elif not (folder.path / "results.parquet").exists():
-        folder.release(CONFIG)
+    else:
+        _release_if_empty(folder)
     # A model that is already there may have been taught further classes.
     if isinstance(first_result, Outcome) and not (folder.path / MODEL / FACTS).exists():
         save_runs_model(folder.path / MODEL, jobs[0], first_result)

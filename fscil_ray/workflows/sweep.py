@@ -9,6 +9,8 @@ from pathlib import Path
 from typing import Any
 
 from fscil_ray.config.sources import settings_from
+from fscil_ray.console.curves import Curves
+from fscil_ray.console.trackers import trackers_named
 from fscil_ray.distributed.cluster import Cluster
 from fscil_ray.distributed.machine import this_machine
 from fscil_ray.errors import Failure, JobError
@@ -40,7 +42,7 @@ from fscil_ray.workflows.workspace import open_workspace
 
 SIZING = ("backbone", "image_size", "train.batch_size", "method.name")
 
-log = logging.getLogger(__name__)
+logger = logging.getLogger(__name__)
 
 
 def sweep(
@@ -56,14 +58,17 @@ def sweep(
     cache: bool = True,
     quiet: bool = False,
     callbacks: Sequence[Any] = (),
+    log: str | Sequence[str] = (),
 ) -> Sweep:
     """Searches `space` and writes the trials and winner to `out`.
 
     `space` is a YAML file, its content, or the name of a shipped one. `callbacks` are Ray Tune's.
+    `log` names `mlflow`, `wandb` or both, which then get each trial's curves.
     Calling it again resumes the sweep, and a larger `trials` or `time_budget` extends it. Raises
     UserError for bad input, before any training, and JobError if no trial finished.
     """
     parsed, place = _read(space, settings, trials, time_budget), locate(out)
+    trackers = trackers_named(log)
     with open_workspace(data, parsed.data, place, address, wait, quiet, cache) as workspace:
         planner = TrialPlanner(parsed, workspace.planner)
         folder = OutFolder(place, _manifest(planner))
@@ -72,17 +77,17 @@ def sweep(
             raise not_anew(place, "sweep")
         total = folder.manifest.trials = total_trials(parsed, earlier)
         if earlier and has_ended(earlier, parsed, total):
-            log.info(f"{place} already holds this sweep.")
+            logger.info(f"{place} already holds this sweep.")
             return earlier
         _announce(planner, total)
         if earlier and earlier.trials:
-            log.info(f"Going on from {counted(len(earlier.trials), 'trial')} in {place}.")
+            logger.info(f"Going on from {counted(len(earlier.trials), 'trial')} in {place}.")
 
         with workspace.cluster() as cluster:
             placement = _require(planner, cluster, total)
-            with workspace.writing_to(folder, placement):
+            with workspace.writing_to(folder, placement, trackers) as curves:
                 standings = Standings(folder, planner, workspace)
-                _search(standings, total, cluster, callbacks)
+                _search(standings, total, cluster, callbacks, curves)
                 _conclude(standings, cluster)
     return open_sweep(place)
 
@@ -144,12 +149,12 @@ def _announce(planner: TrialPlanner, trials: int) -> None:
     kind = "base classes" if planner.strict else "classes"
     limits = [f"in {trials} trials"] if trials < MOST_TRIALS or not budget else []
     limits += [f"within {budget:g} s"] if budget else []
-    log.info(
+    logger.info(
         f"Searching {', '.join(planner.space.dimensions.names)} {' or '.join(limits)}, ranked on "
         f"{validation} validation images of {len(classes)} {kind}."
     )
     for note in planner.division.notes:
-        log.info(note)
+        logger.info(note)
 
 
 def _require(planner: TrialPlanner, cluster: Cluster, total: int) -> Placement:
@@ -161,11 +166,13 @@ def _require(planner: TrialPlanner, cluster: Cluster, total: int) -> Placement:
     models = total * planner.config(planner.first_point).seeds
     first, *_ = [cluster.require(jobs, models) for jobs in by_shape.values()]
     announce_gpu_problems(planner.jobs(planner.first_point)[0], cluster.capacity.first_nodes)
-    log.info(f"Running with {first.describe()}, {cluster.capacity.groups(first)} at once.")
+    logger.info(f"Running with {first.describe()}, {cluster.capacity.groups(first)} at once.")
     return first
 
 
-def _search(standings: Standings, total: int, cluster: Cluster, callbacks: Sequence[Any]) -> None:
+def _search(
+    standings: Standings, total: int, cluster: Cluster, callbacks: Sequence[Any], curves: Curves
+) -> None:
     from fscil_ray.distributed.tuner import search  # a second of imports that a dry run is spared
 
     planner, study = standings.planner, standings.study
@@ -177,7 +184,9 @@ def _search(standings: Standings, total: int, cluster: Cluster, callbacks: Seque
             standings.record(trial)
             advance()
 
-        progression = Progression(planner, study, cluster.schedule.order, total, record)
+        progression = Progression(
+            planner, study, cluster.schedule.order, total, record, curves.follow
+        )
         search(progression, cluster.schedule, callbacks, standings.folder.path / TUNE_LOGS)
 
 
@@ -195,7 +204,7 @@ def _conclude(standings: Standings, cluster: Cluster) -> None:
         raise JobError(f"No trial finished:{bullets(reasons)}")
     write_split(folder.path, planner.jobs(standings.leaders[0].point))
 
-    log.info(f"Testing the {len(standings.leaders)} leading trial(s).")
+    logger.info(f"Testing the {len(standings.leaders)} leading trial(s).")
     tasks = {
         trial.number: [
             Task(job, "test", f"Trial {trial.number}.{job.seed}")
@@ -204,7 +213,7 @@ def _conclude(standings: Standings, cluster: Cluster) -> None:
         for trial in standings.leaders
     }
     announce_reuse([task.job for task in chain(*tasks.values())], "test")
-    cluster.schedule.run(list(chain(*tasks.values())))
+    cluster.run(list(chain(*tasks.values())))
     for trial in standings.leaders:
         job, own = tasks[trial.number][0].job, [task.result for task in tasks[trial.number]]
         if failures := [result for result in own if isinstance(result, Failure)]:

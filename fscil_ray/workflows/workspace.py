@@ -3,7 +3,7 @@
 import logging
 import platform
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -13,18 +13,23 @@ from rich.console import RenderableType
 from fscil_ray.cache.folder import Cache
 from fscil_ray.cache.upkeep import size_limit, trim
 from fscil_ray.config.schema import DataSettings, Seconds, Section, validate
-from fscil_ray.console.live import live_view
+from fscil_ray.console.curves import Curves
+from fscil_ray.console.live import live_view, messages_alone
 from fscil_ray.console.log import logging_to
+from fscil_ray.console.trackers import Tracker
 from fscil_ray.data.catalog import read_catalog
 from fscil_ray.distributed.cluster import Cluster, open_cluster
 from fscil_ray.distributed.grants import granted_cpus
+from fscil_ray.distributed.machine import this_machine
 from fscil_ray.errors import UserError, disk_full, is_disk_full
 from fscil_ray.experiment.acceleration import COMPILED_KEY
+from fscil_ray.experiment.debugging import ThisProcess
 from fscil_ray.experiment.placement import Placement
 from fscil_ray.experiment.planner import Planner
 from fscil_ray.locations import AnyPath, Location, locate
 from fscil_ray.outputs.folder import LOG, OutFolder, check_usable
 from fscil_ray.outputs.manifests import Hardware
+from fscil_ray.outputs.provenance import keep_sources, note_provenance
 from fscil_ray.progress import ProgressBoard, RunningTasks
 
 log = logging.getLogger(__name__)
@@ -52,8 +57,16 @@ class Workspace:
             yield cluster
 
     @contextmanager
-    def writing_to(self, folder: OutFolder, placement: Placement) -> Iterator[None]:
-        """Claims the folder, notes the data and hardware in its manifest, and logs there."""
+    def this_process(self) -> Iterator[ThisProcess]:
+        """In place of a cluster. Methods seed torch, so the caller's random state is put back."""
+        with torch.random.fork_rng(devices=[]):
+            yield ThisProcess(this_machine(), self.tasks)
+
+    @contextmanager
+    def writing_to(
+        self, folder: OutFolder, placement: Placement, trackers: list[type[Tracker]]
+    ) -> Iterator[Curves]:
+        """Claims the folder, notes the data, hardware and code there, and starts its logs."""
         cards = sorted({node.cards.name for node in self.planner.nodes() if node.gpus})
         folder.manifest.data = str(self.data)
         folder.manifest.hardware = Hardware(
@@ -62,8 +75,15 @@ class Workspace:
             gpu=", ".join(cards) if placement.gpus else None,
             placement=placement.describe(),
         )
-        with folder.claimed(), logging_to(folder.path / LOG):
-            yield
+        note_provenance(folder)
+        with (
+            folder.claimed(),
+            logging_to(folder.path / LOG),
+            closing(Curves(folder, trackers)) as curves,
+        ):
+            keep_sources(folder)
+            self.tasks.on_epochs = curves.record
+            yield curves
 
 
 @contextmanager
@@ -77,6 +97,7 @@ def open_workspace(
     reusing: bool,
     check_out: Callable[[Location], None] = check_usable,
     with_validation: bool = False,
+    debug: bool = False,
 ) -> Iterator[Workspace]:
     """Checks the places that a command will use, opens the cache, and lists the images."""
     options = validate(_ClusterOptions, {"address": address, "wait": wait})
@@ -101,7 +122,8 @@ def open_workspace(
         torch.set_num_threads(min(cores, torch.get_num_threads()))
         tasks, header = RunningTasks(), list[RenderableType]()
         if not quiet:
-            stack.enter_context(live_view(tasks, lambda: header))
+            stack.enter_context(messages_alone() if debug else live_view(tasks, lambda: header))
+        stack.enter_context(_saying_how_to_go_on())
 
         catalog = read_catalog(root, cores, settings, with_validation)
         log.info(f"Found {len(catalog.samples)} images in {len(catalog.labels)} classes.")
@@ -114,6 +136,15 @@ def open_workspace(
 def _trim_if_possible(cache: Cache, limit: int) -> None:
     with suppress(OSError):  # the results are written, or another error is on its way
         trim(cache, limit)
+
+
+@contextmanager
+def _saying_how_to_go_on() -> Iterator[None]:
+    try:
+        yield
+    except KeyboardInterrupt:
+        log.info("Stopped. The same command goes on from here.")
+        raise
 
 
 @contextmanager

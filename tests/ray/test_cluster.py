@@ -105,7 +105,9 @@ def test_a_sweep_to_s3_spreads_over_the_nodes_and_survives_losing_one(lab, tmp_p
     assert len({trial.training_seconds for trial in result.trials}) == 1  # one shared model
     names = {child.name for child in result.folder.iterdir()}
     tables = {"trials.parquet", "split.parquet"}
-    assert names == {"manifest.json", "best.yaml", "optuna.journal", "ray.log", *tables}
+    logs = {"optuna.journal", "ray.log", "curves", "plugins"}
+    assert names == {"manifest.json", "best.yaml", *logs, *tables}
+    assert len((result.folder / "curves").iterdir()) == 2
 
     refused = lab.command("run", "driver/images", "--config", result.best_config, "--out", "out",
                           "--workers", 3)  # fmt: skip

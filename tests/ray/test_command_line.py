@@ -44,6 +44,7 @@ def test_a_sweep_survives_ctrl_c_and_sigkill_and_best_reads_it_meanwhile(images,
     interrupted = Command(tmp_path, *arguments).watch((tmp_path / "out/best.yaml").exists)
     os.killpg(interrupted.process.pid, signal.SIGINT)
     interrupted.watch().assert_ended_cleanly(130)
+    assert interrupted.said("The same command goes on")
     partial = best("--save", tmp_path / "winner.yaml")
     assert not partial["finished"] and partial["best"]["test"] == {}
     assert str(partial["best"]["settings"]["method.tau"]) in (tmp_path / "winner.yaml").read_text()
@@ -70,6 +71,16 @@ def test_a_terminated_run_takes_its_workers_with_it(images, tmp_path, cache):
     run.process.terminate()
     run.watch().assert_ended_cleanly(130)
     assert not list(cache.books("scratch").iterdir())
+
+
+@pytest.mark.slow
+def test_sigterm_to_the_whole_group_ends_a_run(images, tmp_path):
+    settings = as_arguments(TINY | {"train.epochs": 10_000})
+    run = Command(tmp_path, "run", images, "--out", "out", *settings)
+    run.watch(lambda: run.said(" left"))
+    os.killpg(run.process.pid, signal.SIGTERM)  # Ray itself would give up, and exit with 1
+    run.watch()
+    assert run.process.returncode in (130, 143) and run.said("The same command goes on")
 
 
 def written(path, content):

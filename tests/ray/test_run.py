@@ -6,6 +6,7 @@ import ray
 import torch
 from safetensors.torch import load_file
 from sklearn.metrics import accuracy_score, balanced_accuracy_score
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 import fscil_ray
 from fscil_ray.console.printing import show
@@ -71,6 +72,20 @@ def test_the_runs_model_is_a_classifier_that_the_same_command_never_overwrites(
     (out / "results.parquet").unlink()
     assert fscil_ray.run(images, out, settings=SETTINGS, quiet=True).results == finished.results
     assert "mine" in fscil_ray.Classifier(out / "model").classes
+
+
+def test_debugging_gives_the_same_numbers(finished, images, tmp_path):
+    here = fscil_ray.run(images, tmp_path / "out", settings=SETTINGS | {"seeds": 1}, debug=True)
+    assert here.results.to_pylist() == rows(finished, "results", seed=0)
+    assert rows(here, "training", term="loss") == rows(finished, "training", term="loss", seed=0)
+
+
+def test_the_workers_curves_reach_tensorboard(finished):
+    events = EventAccumulator(str(finished.folder / "curves/savc-seed-1")).Reload()
+    losses = [
+        row["value"] for row in rows(finished, "training", method="savc", seed=1, term="loss")
+    ]
+    assert [event.value for event in events.Scalars("loss")] == pytest.approx(losses)
 
 
 def test_the_table_shows_mean_and_deviation(finished, capsys):

@@ -1,6 +1,10 @@
 """Users' own backbones and augmentations, and steps written in ordinary PyTorch."""
 
 import logging
+import subprocess
+import sys
+from inspect import isclass
+from pathlib import Path
 
 import pytest
 import torch
@@ -8,14 +12,15 @@ from safetensors.torch import save_file
 from typer.testing import CliRunner
 
 import fscil_ray
+from fscil_ray import extending
 from fscil_ray.cli import app
 from fscil_ray.cli.plugins import load_plugin
 from fscil_ray.experiment.base_model import initial_backbone, train_base_model
 from fscil_ray.experiment.memory import stage_needs
-from fscil_ray.methods.registry import METHODS
+from fscil_ray.methods.registry import BUILT_IN, METHODS
 from fscil_ray.plugins import own_parts
 from fscil_ray.training.worker import Worker
-from tests.helpers import CPU, plan, random_images, weights_of
+from tests.helpers import CPU, TINY, plan, random_images, weights_of
 
 PARTS = """
 import torch
@@ -151,3 +156,36 @@ def test_a_plugin_may_stand_anywhere_on_the_line(line, plugin):
     del METHODS["chatty"]
     words = [word.replace("F", str(plugin)) for word in line.split()]
     assert '"chatty"' in CliRunner().invoke(app, [*words, "--json"]).stdout
+
+
+def test_a_run_keeps_its_plugins_source_and_commit_and_refuses_edited_parts(images, plugin):
+    git = ["git", "-C", plugin.parent, "-c", "user.name=a", "-c", "user.email=a@example.org"]
+    for words in (["init"], ["add", plugin.name], ["commit", "-m", "Add parts"]):
+        subprocess.run([*git, *words], check=True, capture_output=True)
+    commit = subprocess.check_output([*git, "rev-parse", "HEAD"], text=True).strip()
+    out, settings = plugin.parent / "out", TINY | {"method.name": "cosine", "backbone": "maps"}
+    run = fscil_ray.run(images, out, settings=settings, debug=True, quiet=True)
+    assert (run.manifest.plugins, run.manifest.git_commit) == ([str(plugin)], commit)
+    assert (out / "plugins/parts.py").read_text() == PARTS
+
+    plugin.write_text(PARTS.replace("ReLU", "GELU"))
+    load_plugin(plugin)
+    with pytest.raises(fscil_ray.UserError, match="the code of maps was"):
+        fscil_ray.run(images, out, settings=settings, debug=True, quiet=True)
+
+
+def test_extending_offers_every_built_in_method_and_objective():
+    modules = [sys.modules[METHODS[name].__module__] for name in BUILT_IN]
+    defined = {value for module in modules for value in vars(module).values() if isclass(value)}
+    objectives = {each for each in defined if issubclass(each, extending.Objective)}
+    offered = {getattr(extending, name) for name in extending.__all__}
+    assert objectives | {METHODS[name] for name in BUILT_IN} <= offered
+
+
+def test_the_docs_backbone_and_augmentation_train(images, tmp_path):
+    page = (Path(__file__).parents[2] / "docs/extending.md").read_text()
+    (file := tmp_path / "from_docs.py").write_text(page.split("```python")[-1].partition("```")[0])
+    load_plugin(file)
+    [job] = plan(images, COSINE | {"backbone": "two_layers", "method.augmentations": ["dimmed"]})
+    train_base_model(job, Worker(CPU))
+    assert weights_of(job)["2.weight"].shape == (64, 32, 3, 3)
