@@ -38,6 +38,8 @@ _switch = _Switch()
 
 
 def compilable(function: Callable[Arguments, Value]) -> Callable[Arguments, Value]:
+    """Marks a function to be compiled whenever it is called inside `compiling`."""
+
     @wraps(function)
     def call(*arguments: Arguments.args, **keywords: Arguments.kwargs) -> Value:
         if torch.compiler.is_compiling() or not _switch.on:
@@ -59,7 +61,7 @@ def _compiled(function: Callable, backend: str) -> Callable:
 
 @contextmanager
 def not_compiling() -> Iterator[None]:
-    """For a few passes in other shapes, which would never repay their compiling."""
+    """Turns compiling off within the block, for a few passes that would not repay it."""
     with attributes(_switch, on=False):
         yield
 

@@ -71,11 +71,15 @@ class Failure:
 
 
 def is_out_of_memory(error: BaseException) -> bool:
+    """Says whether the error means that a card or the machine ran out of memory."""
     return "MemoryError" in type(error).__name__ or bool(OUT_OF_MEMORY.search(str(error)))
 
 
 def is_card_error(error: BaseException) -> bool:
-    """After most of these, nothing in the same process can use the card again."""
+    """Says whether CUDA or one of its libraries failed.
+
+    After most of these, nothing in the same process can use the card again.
+    """
     return bool(CARD_ERROR.search(str(error))) and not is_out_of_memory(error)
 
 
@@ -93,6 +97,7 @@ def users_frames(traceback_text: str) -> str:
 
 
 def is_users_file(file: Path) -> bool:
+    """Says whether this is Python source from neither this package nor a library."""
     is_installed = not {"site-packages", "dist-packages"}.isdisjoint(file.parts)
     is_ours_or_pythons = any(file.is_relative_to(folder) for folder in NOT_THE_USERS)
     return file.suffix == ".py" and not is_installed and not is_ours_or_pythons
@@ -108,10 +113,12 @@ def refuse_breakpoint() -> NoReturn:
 
 
 def is_disk_full(error: BaseException) -> bool:
+    """Says whether the error means that a disk or a quota is full."""
     return isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT)
 
 
 def disk_full(reason: str) -> JobError:
+    """Returns the error that tells the user how to go on after a full disk."""
     return JobError(
         f"A disk is full ({reason}). Free some space, as 'fscil cache --clear' does, and run the "
         "same command again: it resumes."

@@ -18,7 +18,7 @@ _guards: dict[Path, Callable[[], None]] = {}
 
 @contextmanager
 def guarded(folder: Path, check: Callable[[], None]) -> Iterator[None]:
-    """Within the block, `check` is called before each write below the folder, and may refuse it."""
+    """Calls `check` before each write below the folder, within the block. It may refuse."""
     _guards[folder] = check
     try:
         yield
@@ -57,20 +57,23 @@ def atomic(path: Location) -> Iterator[Path]:
 
 
 def write_bytes(path: Location, content: bytes) -> None:
+    """Writes a file whole or not at all."""
     with atomic(path) as draft:
         draft.write_bytes(content)
 
 
 def write_json(path: Location, content: Any) -> None:
+    """Writes a JSON file whole or not at all."""
     write_bytes(path, f"{json.dumps(content, indent=1)}\n".encode())
 
 
 def read_json(path: Location) -> Any:
+    """Reads a local or remote JSON file."""
     return json.loads(path.read_bytes())
 
 
 def children(folder: Location) -> list[Location]:
-    """Without hidden files, such as drafts. A missing folder has none."""
+    """Lists a folder without its hidden files, such as drafts. A missing one is empty."""
     try:
         return [child for child in folder.iterdir() if not child.name.startswith(".")]
     except FileNotFoundError:

@@ -46,7 +46,7 @@ class Node:
 
 
 def local_node(cpus: int = 1, memory: float = 0) -> Node:
-    """This machine, with the cores and memory that the caller may use of it."""
+    """Describes this machine, with the cores and memory that the caller may use of it."""
     cards = find_cards()
     # Emulated bf16 is slower than fp32.
     cpu_format: NumberFormat = "bf16" if torch.cpu._is_avx512_bf16_supported() else "fp32"
@@ -54,7 +54,7 @@ def local_node(cpus: int = 1, memory: float = 0) -> Node:
 
 
 def find_cards() -> Cards:
-    """Never raises: a GPU that cannot be used is only a `problem`."""
+    """Finds the usable GPUs. It never raises: one that cannot be used is only a `problem`."""
     with warnings.catch_warnings(record=True, action="always") as caught:
         try:
             count = torch.cuda.device_count() if torch.cuda.is_available() else 0
@@ -109,6 +109,7 @@ def _quickest(capability: int) -> NumberFormat:
 
 
 def wants_gpu(device: Device, nodes: Sequence[Node]) -> bool:
+    """Says whether the `device` setting comes to a GPU on these nodes."""
     return device == "cuda" or (device == "auto" and any(node.gpus for node in nodes))
 
 

@@ -55,7 +55,10 @@ class RemotePath:
             self.filesystem.delete_file(str(self.path))
 
     def upload(self, source: Path) -> None:
-        """Through a draft, as an interrupted stream would be closed, and so stored, half full."""
+        """Copies a local file or folder here.
+
+        Through a draft, as an interrupted stream would be closed, and so stored, half full.
+        """
         from pyarrow.fs import copy_files
 
         if source.is_dir():

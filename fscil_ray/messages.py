@@ -24,14 +24,17 @@ def printable(text: str) -> str:
 
 
 def first_few(names: list[str], separator: str = ", ") -> str:
+    """Joins the first four names, and counts the rest."""
     return separator.join(names[:4]) + (f" and {len(names) - 4} more" if len(names) > 4 else "")
 
 
 def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"
+    """Returns a number with its noun, as in '1 seed' and '2 seeds'."""
+    return f"1 {noun}" if count == 1 else f"{count:,} {noun}s"
 
 
 def duration(seconds: float) -> str:
+    """Returns a time in the unit that suits it."""
     if seconds < 100:
         return counted(max(1, round(seconds)), "second")
     return (

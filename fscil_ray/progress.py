@@ -57,13 +57,13 @@ class RunningTasks:
         self.on_epochs(epochs)
 
     def forget(self, prefix: str) -> None:
-        """For tasks whose processes may have died without a last post."""
+        """Drops the bars of tasks whose processes may have died without a last post."""
         for label in list(self._posts):
             if label.startswith(prefix):
                 self.post(label, None)
 
     def states(self) -> dict[str, TaskState]:
-        """By label, oldest first. The estimates count down between posts."""
+        """Returns the bars by label, oldest first. The estimates count down between posts."""
         states = {}
         for label, (state, posted) in self._posts.copy().items():
             if state.seconds_left is not None:

@@ -7,6 +7,7 @@ from contextlib import ExitStack, contextmanager
 
 @contextmanager
 def attributes(owner: object, **values: object) -> Iterator[None]:
+    """Gives an object's attributes these values within the block."""
     with ExitStack() as undo:
         for name, value in values.items():
             undo.callback(setattr, owner, name, getattr(owner, name))
@@ -16,7 +17,7 @@ def attributes(owner: object, **values: object) -> Iterator[None]:
 
 @contextmanager
 def environment(variables: Mapping[str, str]) -> Iterator[None]:
-    """Also undoes whatever a library sets inside the block."""
+    """Sets variables within the block, and undoes whatever a library sets there too."""
     before = os.environ.copy()
     os.environ.update(variables)
     try:

@@ -9,13 +9,14 @@ from torch import Tensor
 
 
 def tensor_bytes(tensors: Mapping[str, Tensor], **metadata: str) -> bytes:
+    """Returns named tensors as the content of a safetensors file."""
     plain = torch.contiguous_format  # safetensors takes neither channels-last nor shared memory
     copies = {name: t.detach().cpu().clone(memory_format=plain) for name, t in tensors.items()}
     return save(copies, metadata or None)
 
 
 def checksum(tensors: Mapping[str, Tensor]) -> int:
-    """Of the tensors' names and values."""
+    """Returns a checksum of the tensors' names and values."""
     total = 0
     for name in sorted(tensors):
         values = tensors[name].detach().cpu().contiguous().flatten().view(torch.uint8)
@@ -35,8 +36,10 @@ def blank_weights(weights: Mapping[str, Tensor], initial: Mapping[str, Tensor]) 
 
 
 def prefixed(prefix: str, tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
+    """Puts a prefix before each tensor's name."""
     return {prefix + name: tensor for name, tensor in tensors.items()}
 
 
 def under(prefix: str, tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
+    """Returns the tensors whose names have this prefix, without it."""
     return {k.removeprefix(prefix): v for k, v in tensors.items() if k.startswith(prefix)}

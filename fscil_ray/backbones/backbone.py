@@ -85,6 +85,7 @@ def create_network(name: str, **options: Any) -> Any:
 
 
 def batch_norms(model: nn.Module) -> list[Any]:
+    """Returns the layers that keep running statistics."""
     return [module for module in model.modules() if getattr(module, "track_running_stats", False)]
 
 
@@ -189,13 +190,13 @@ class Backbone(nn.Module):
         self.extra.load_state_dict(under(EXTRA, weights))
 
     def frozen_copy(self) -> "Backbone":
-        """Of the network alone."""
+        """Returns a copy of the network alone, which never trains."""
         copy = _Frozen(deepcopy(self.network), self.spec, self.number_format)
         return copy.to(self.mean.device).requires_grad_(False).eval()
 
     @contextmanager
     def evaluating(self) -> Iterator[None]:
-        """For a few passes in the middle of a training."""
+        """Switches to evaluation within the block, for a few passes in mid-training."""
         modes = {module: module.training for module in self.modules()}
         self.eval()
         try:

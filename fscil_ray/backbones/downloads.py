@@ -22,6 +22,7 @@ log = logging.getLogger(__name__)
 
 
 def published_weights(name: str, published: Any, cache: Cache) -> Path:
+    """Returns the file of a backbone's published weights, downloading it if need be."""
     if not (repository := published.hf_hub_id):
         raise UserError(
             f"{name} has no pretrained weights on the model hub. Give a file with "
@@ -47,7 +48,10 @@ def published_weights(name: str, published: Any, cache: Cache) -> Path:
 
 
 def keep_published_weights(name: str, published: Any, cache: Cache) -> Path:
-    """In a folder of the cache that is never evicted, and can be copied to other machines."""
+    """Puts a backbone's published weights where they last, and returns the file.
+
+    In a folder of the cache that is never evicted, and can be copied to other machines.
+    """
     source, kept = published_weights(name, published, cache), _fetched(published, cache)
     if source != kept:
         with atomic(kept) as draft:

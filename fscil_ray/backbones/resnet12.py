@@ -49,4 +49,5 @@ class ResNet12(nn.Module):
 
 @register_model
 def resnet12(pretrained: bool = False, **options: Any) -> nn.Module:
+    """Builds the network when timm is asked for this name."""
     return build_model_with_cfg(ResNet12, "resnet12", pretrained, **options)

@@ -41,4 +41,5 @@ class ResNet20(nn.Module):
 
 @register_model
 def resnet20(pretrained: bool = False, **options: Any) -> nn.Module:
+    """Builds the network when timm is asked for this name."""
     return build_model_with_cfg(ResNet20, "resnet20", pretrained, **options)

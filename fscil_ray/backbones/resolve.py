@@ -30,6 +30,7 @@ log = logging.getLogger(__name__)
 def resolve_backbone(
     name: str, pretrained: bool | str | None, image_size: int, cache: Cache
 ) -> BackboneSpec:
+    """Checks that a backbone works at this size, and puts its weights in the cache."""
     name = ALIASES.get(name, name)
     published = published_config(name)
     if pretrained is None and (name in UNTRAINED or name in BACKBONES):
@@ -103,6 +104,7 @@ def check_crop_size(spec: BackboneSpec, size: int, keys: Sequence[str] = ()) -> 
 
 
 def published_config(name: str) -> Any:
+    """Returns timm's record of a backbone's input and weights. Refuses an unknown name."""
     import timm
 
     from fscil_ray.backbones import resnet12, resnet20  # noqa: F401

@@ -9,6 +9,7 @@ from torch.nn.functional import pad
 
 
 def guard_single_pixels(network: nn.Module) -> None:
+    """Hooks the strided convolutions that the fault could affect."""
     for layer in network.modules():
         if isinstance(layer, nn.Conv2d) and layer.stride[0] > 1:
             padding = layer.padding[0]

@@ -30,6 +30,7 @@ class BlockStem(nn.Conv2d):
 
 
 def use_block_stem(network: nn.Module) -> None:
+    """Turns each 7x7 stem of the network into a `BlockStem`, in place."""
     for module in network.modules():
         if type(module) is nn.Conv2d and RESNET_STEM.items() <= vars(module).items():
             module.__class__ = BlockStem

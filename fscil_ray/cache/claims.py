@@ -17,7 +17,7 @@ class Claims:
         self.held: dict[str, BaseFileLock] = {}
 
     def take(self, key: str) -> bool:
-        """False, at once, if this command or another already holds the key."""
+        """Claims the key. Returns False, at once, if this command or another holds it."""
         if key in self.held or not (lock := try_to_lock(self.cache.books("locks") / key)):
             return False
         self.held[key] = lock

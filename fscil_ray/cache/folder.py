@@ -24,6 +24,7 @@ UPKEEP, ALIVE = "upkeep", "alive"  # the names of two locks
 
 
 def cache_root() -> Path:
+    """Returns the cache's folder: FSCIL_CACHE, or else the user's usual one."""
     root = Path(os.environ.get("FSCIL_CACHE") or user_cache_path("fscil-ray"))
     return root.expanduser().resolve()
 

@@ -14,9 +14,11 @@ def key_of(*inputs: Any) -> str:
 
 
 def bytes_digest(content: bytes) -> str:
+    """Returns a short name for this content."""
     return hashlib.sha256(content).hexdigest()[:KEY_LENGTH]
 
 
 def file_digest(path: Path) -> str:
+    """Returns a short name for a file's content."""
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()[:KEY_LENGTH]

@@ -28,7 +28,10 @@ class Receipt:
     entry: Path
 
     def issue(self, draft: Path) -> None:
-        """Call it before the draft takes the entry's place, so that no entry is ever without."""
+        """Records a draft's size and checksum.
+
+        Call it before the draft takes the entry's place, so that no entry is ever without.
+        """
         self._note(_checksum(draft))
 
     def holds(self) -> bool:

@@ -51,6 +51,7 @@ class Entry:
 
 
 def size_limit() -> int:
+    """Returns the cache's limit in bytes, from FSCIL_CACHE_LIMIT."""
     text = os.environ.get("FSCIL_CACHE_LIMIT") or DEFAULT_LIMIT
     try:
         return TypeAdapter(ByteSize).validate_python(re.sub(r"(?i)([kmgt])$", r"\1b", text))

@@ -113,6 +113,7 @@ def undo_change(folder: Path, facts: Facts) -> str:
 
 
 def write_examples(folder: Location, examples: Thumbnails) -> None:
+    """Stores the example thumbnails, by their images' digests."""
     files = {
         digest: torch.frombuffer(bytearray(jpeg), dtype=torch.uint8)
         for digest, jpeg in examples.items()
@@ -148,6 +149,7 @@ def _write(path: Location, content: bytes) -> None:
 
 
 def read_facts(folder: Path) -> Facts:
+    """Reads a model's `model.json`. Refuses a folder that holds no model."""
     if not (folder / FACTS).exists():
         problem = f"has no {FACTS}" if folder.exists() else "does not exist"
         hint = f" Did you mean {folder / 'model'}?" if (folder / "model" / FACTS).exists() else ""
@@ -163,6 +165,7 @@ def read_facts(folder: Path) -> Facts:
 
 
 def read_knowledge(folder: Path, name: str = HEAD) -> Knowledge:
+    """Reads a model's head and classes. Refuses a damaged file by name."""
     with _naming_damage(folder / name), safe_open(folder / name, "pt") as file:
         state = {key: file.get_tensor(key) for key in file.offset_keys()}
         if CHECKSUM in state:
@@ -173,11 +176,13 @@ def read_knowledge(folder: Path, name: str = HEAD) -> Knowledge:
 
 
 def read_method(facts: Facts) -> Method:
+    """Rebuilds the method that a model was made with."""
     settings = {key: value for key, value in facts.method.items() if key != "version"}
     return build_methods(MethodSettings(**settings))[0]
 
 
 def read_backbone(folder: Path, facts: Facts, method: Method) -> Backbone:
+    """Rebuilds a model's network with its weights. Refuses a damaged file by name."""
     network, images = facts.backbone, facts.images
     options: dict[str, Any] = network.options
     spec = BackboneSpec(network.name, images.size, options, network.width, images.mean, images.std)

@@ -27,7 +27,7 @@ class KnownClasses:
 
     @property
     def shots(self) -> list[int]:
-        """For each class, how many images it was added from, or FITTED."""
+        """Returns, for each class, how many images it was added from, or FITTED."""
         return [
             len(known.images) if known.added or len(known.images) < 2 else FITTED
             for known in self.classes

@@ -84,7 +84,7 @@ class Classifier:
 
     @property
     def classes(self) -> dict[str, int]:
-        """Each class's name, with the number of images that it was learned from."""
+        """Returns each class's name, with the number of images that it was learned from."""
         return {known.name: len(known.images) for known in self._known.classes}
 
     @property
@@ -110,7 +110,7 @@ class Classifier:
         }
 
     def class_sums(self) -> tuple[Tensor, Tensor] | None:
-        """Gives each class's sum of vectors and their count, if the head averages its images."""
+        """Adds up the values of each class: (images, ...) -> (classes, ...)."""
         head = self._known.head
         return (head.state["sums"].flatten(1), head.state["counts"]) if head.averages else None
 

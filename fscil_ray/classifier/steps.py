@@ -27,6 +27,7 @@ RANGE_RULES = {
 
 
 def preparing_steps(resize: Resize, reading: Reading) -> list[str]:
+    """Lists the steps from a file to the model's input, as sentences."""
     steps = ["Apply the EXIF rotation."]
     if reading.channels:
         steps.append(

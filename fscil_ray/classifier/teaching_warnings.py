@@ -40,6 +40,7 @@ def about_further_photos(name: str, photos: list[Photo], answerer: Answerer) -> 
 
 
 def about_known_photos(known: KnownClasses, photos: list[Photo]) -> list[str]:
+    """Returns a warning for each class that has already learned some of these photos."""
     digests = {photo.digest for photo in photos}
     counts = Counter(one.name for one in known.classes for own in one.images if own in digests)
     return [f"'{name}' already has {count} of these images." for name, count in counts.items()]

@@ -66,6 +66,7 @@ def options(
 
 
 def main() -> None:
+    """Runs the command line, and turns expected errors into a message and an exit code."""
     signal.signal(signal.SIGTERM, stop_in_time)
     sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     try:

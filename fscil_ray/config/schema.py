@@ -213,6 +213,7 @@ def keys_of(model: type[BaseModel], prefix: str = "") -> list[str]:
 
 
 def unknown_key(key: str, known: list[str]) -> str:
+    """Returns the message for a key that no setting has, with the nearest one that exists."""
     ending = key.rpartition(".")[2]
     same_ending = [name for name in known if name.rpartition(".")[2] == ending]
     hint = f" Did you mean '{same_ending[0]}'?" if same_ending else did_you_mean(key, known)

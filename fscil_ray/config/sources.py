@@ -62,6 +62,7 @@ def _with_names_as_typed(value: Any, as_typed: Any, key: str) -> Any:
 
 
 def read_yaml(path: Location) -> dict[str, Any]:
+    """Reads a YAML file. Raises UserError, with the cause, if it cannot be used."""
     try:
         if isinstance(path, Path) and path.stat().st_size > MOST_BYTES:
             raise ValueError(f"it is larger than the limit of {MOST_BYTES // 10**6} MB")
@@ -71,7 +72,7 @@ def read_yaml(path: Location) -> dict[str, Any]:
     except (YAMLError, ValueError) as error:
         # These look like spaces, and the parser's own words do not point to them.
         has_blanks = isinstance(error, YAMLError) and re.search(rb"\t|\xc2\xa0", path.read_bytes())
-        hint = "\nIt has tabs or non-breaking spaces. Type plain spaces." * bool(has_blanks)
+        hint = "\nIt has tabs or non-breaking spaces. Type plain spaces." if has_blanks else ""
         raise UserError(f"{path} is not valid YAML: {error}{hint}") from error
     if not isinstance(content, dict | None):
         raise UserError(f"{path} must hold 'key: value' lines.")
@@ -79,6 +80,7 @@ def read_yaml(path: Location) -> dict[str, Any]:
 
 
 def as_yaml(config: Config) -> bytes:
+    """Returns a config as the content of a file for `--config`."""
     values = config.model_dump(mode="json", exclude_none=True)
     if not values["data"]:
         del values["data"]
@@ -87,7 +89,7 @@ def as_yaml(config: Config) -> bytes:
 
 
 def flatten(nested: Mapping[str, Any]) -> Settings:
-    """`{"train": {"lr": 1}}` and `{"train.lr": 1}` both become the latter."""
+    """Turns nested settings, such as `{"train": {"lr": 1}}`, into dotted ones."""
     flat: Settings = {}
     for key, value in nested.items():
         if key in SECTIONS and isinstance(value, Mapping | None):
@@ -110,6 +112,7 @@ def anchor_weights(value: Any, folder: Path) -> Any:
 
 
 def settings_from(nested: Mapping[str, Any], folder: Path = Path()) -> Settings:
+    """Flattens nested settings, and makes their paths start from `folder`."""
     settings = flatten(nested)
     if "pretrained" in settings:
         settings["pretrained"] = anchor_weights(settings["pretrained"], folder)
@@ -119,6 +122,7 @@ def settings_from(nested: Mapping[str, Any], folder: Path = Path()) -> Settings:
 
 
 def parse_assignments(assignments: Iterable[str]) -> Settings:
+    """Turns `KEY=VALUE` arguments into settings."""
     settings = {}
     for assignment in assignments:
         key, _, text = (part.strip() for part in assignment.partition("="))
@@ -159,6 +163,7 @@ def merged_settings(
 
 
 def build_config(settings: Settings) -> Config:
+    """Validates dotted settings, and returns them as a config."""
     nested: dict[str, Any] = {section: {} for section in SECTIONS}
     for key, value in settings.items():
         section, _, name = key.partition(".")
@@ -177,4 +182,5 @@ def data_settings(settings: Mapping[str, Any]) -> DataSettings:
 
 
 def override(config: Config, settings: Settings) -> Config:
+    """Returns the config with these dotted settings in place of its own."""
     return build_config(flatten(config.model_dump()) | settings)

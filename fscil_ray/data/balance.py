@@ -15,7 +15,7 @@ MOST_ROUNDS = 20
 
 
 def taxa_of(catalog: Catalog, column: str) -> dict[str, str]:
-    """Each class's value in a table's column. `emds7` knows those of that set's own codes."""
+    """Returns each class's value in a table's column. `emds7` knows that set's own codes."""
     if (name := column.strip().lower()) == "emds7":
         return {label: TAXA.get(label[:4], "other") for label in catalog.labels}
     if name not in catalog.columns:

@@ -113,6 +113,7 @@ def read_catalog(
     settings: DataSettings = DATA_DEFAULTS,
     with_validation: bool = False,
 ) -> Catalog:
+    """Lists a data set's images with their digests. Refuses it if any cannot be opened."""
     catalog = open_catalog(data, cores, settings, with_validation)
     if problems := [f"{path}: {reason}" for path, reason in catalog.unopened.items()]:
         raise unreadable_images(catalog.root, problems)
@@ -163,7 +164,10 @@ def _without_validation(listing: Listing) -> Listing:
 def in_threads(
     work: Callable[[Item], Result], items: Sequence[Item], cores: int
 ) -> Iterator[Result]:
-    """In order. Handing over all at once would cost a kilobyte an item, and hold up Ctrl-C."""
+    """Maps `work` over the items in threads.
+
+    In order. Handing over all at once would cost a kilobyte an item, and hold up Ctrl-C.
+    """
     chunks = [items[start : start + ITEMS_A_TASK] for start in range(0, len(items), ITEMS_A_TASK)]
     with ThreadPoolExecutor(cores) as threads:
         for start in range(0, len(chunks), TASKS_AT_ONCE):
@@ -173,6 +177,7 @@ def in_threads(
 
 
 def unreadable_images(root: Path, problems: list[str]) -> UserError:
+    """Returns the error that names every image that cannot be read."""
     return UserError(
         f"{len(problems)} of the images in {root} cannot be read. Repair them or move them out:"
         + bullets(sorted(problems), limit=1000)

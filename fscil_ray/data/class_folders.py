@@ -15,7 +15,10 @@ Place = tuple[str, Side | None]  # a folder's label and side
 
 
 def list_class_folders(root: Path, files: list[str], levels: tuple[int, ...] | None) -> Listing:
-    """`levels` are those of the class folders, counted from 1. There may be no entries."""
+    """Lists the images of a folder, each labelled by the folder that it is in.
+
+    `levels` are those of the class folders, counted from 1. There may be no entries.
+    """
     counts = Counter(_folder_of(path) for path in files if is_image_name(path))
     counts.pop((), None)
     if levels:
@@ -52,7 +55,7 @@ def _by_layout(root: Path, counts: Counter[Folder]) -> tuple[dict[Folder, Place]
     depth = len(first := next(iter(holders)))
     inside: Counter[Folder] = Counter()
     for folder, count in counts.items():
-        if folder[:depth] in holders and folder[depth:]:
+        if folder[:depth] in holders and len(folder) > depth:
             is_output = folder[depth] in OUTPUT_FOLDERS and folder[: depth + 1] not in counts
             if not is_output:
                 inside[folder] = count
@@ -89,4 +92,4 @@ def _misnamed_sides(names: list[str], nested: set[str]) -> list[str]:
     found = [name for name in names if any(map(side_of, re.split(r"[^a-z]", name.lower())))]
     if found != names:  # beside other classes, 'bullet train' is one too
         found = [name for name in found if name in nested]
-    return found if found[1:] else []
+    return found if len(found) > 1 else []

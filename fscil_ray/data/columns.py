@@ -64,7 +64,10 @@ def path_column(table: Table, settings: DataSettings, finder: FileFinder) -> Col
 
 
 def label_column(table: Table, settings: DataSettings, taken: list[Column]) -> Column:
-    """`taken` are the columns that serve another purpose."""
+    """Finds the column or columns that hold the labels.
+
+    `taken` are the columns that serve another purpose.
+    """
     if settings.label:
         names = settings.label
         if len(names) == 1 and table.column(names[0]) is None:  # typed without their brackets
@@ -82,6 +85,7 @@ def label_column(table: Table, settings: DataSettings, taken: list[Column]) -> C
 
 
 def group_column(table: Table, settings: DataSettings) -> Column | None:
+    """Finds the column that says which images show one specimen, if there is one."""
     if settings.group is False:
         return None
     if settings.group:
@@ -95,6 +99,7 @@ def group_column(table: Table, settings: DataSettings) -> Column | None:
 
 
 def split_column(table: Table, settings: DataSettings) -> Column | None:
+    """Finds the column that says which images are for training or test, if there is one."""
     if settings.split is False:
         return None
     if settings.split:

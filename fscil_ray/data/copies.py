@@ -36,7 +36,10 @@ def cached_originals(
     cores: int,
     decode_anyway: Callable[[Watch], None],
 ) -> dict[str, str]:
-    """`CopyFinder.originals`, kept in the cache. `decode_anyway` may show it the pictures."""
+    """Returns each copy's original, from the cache if it has been found before.
+
+    `CopyFinder.originals`, kept in the cache. `decode_anyway` may show it the pictures.
+    """
     if catalog.settings.find_copies is False:
         return {}
     versions = COPIES_VERSION, READER_VERSION, DEPTH_VERSION
@@ -76,7 +79,7 @@ class CopyFinder:
                 pass
 
     def originals(self, board: ProgressBoard, cores: int) -> dict[str, str]:
-        """For each copy's digest, that of the largest file with the same picture."""
+        """Returns, for each copy's digest, that of the largest file with the same picture."""
         outlines, members = outlines_of(self._sketches), np.flatnonzero(self._areas)
         with board.task("Looking for copies", ATTEMPTS) as advance:
             for attempt in range(ATTEMPTS if len(members) else 0):

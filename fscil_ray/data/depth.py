@@ -54,7 +54,7 @@ def limits_of_channels(values: np.ndarray, rule: ValueRange | None) -> list[Limi
 
 
 def full_limits(values: np.ndarray) -> Limits:
-    """For ink and transparency, which no exposure changes."""
+    """Returns the whole range of a type, for ink and transparency, which no exposure changes."""
     highest = values.max().item()
     return Limits(0, _usual_white(values.dtype, highest, None) or highest)
 

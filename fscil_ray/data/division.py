@@ -31,7 +31,7 @@ def lot(*parts: object) -> bytes:
 
 
 def lots_of(purpose: str, names: Iterable[str]) -> list[bytes]:
-    """`lot(purpose, name)` for many names, with the shared start hashed once."""
+    """Returns `lot(purpose, name)` for many names, with the shared start hashed once."""
     start, lots = hashlib.blake2b(f"{purpose}\0".encode(), digest_size=8), []
     for name in names:
         hasher = start.copy()
@@ -41,6 +41,7 @@ def lots_of(purpose: str, names: Iterable[str]) -> list[bytes]:
 
 
 def divide(catalog: Catalog, test_fraction: float, seed: int) -> Division:
+    """Divides each class into training and test images, unless the data already does."""
     if any(sample.side for sample in catalog.samples):
         return keep_given_sides(catalog.samples, catalog.labels)
     counts = Counter(sample.label for sample in catalog.samples)
@@ -54,6 +55,8 @@ def divide(catalog: Catalog, test_fraction: float, seed: int) -> Division:
 
 
 def with_fewer_tests(division: Division, most: int, seed: int) -> Division:
+    """Keeps at most `most` test images of each class, chosen by the seed."""
+
     def chosen(samples: list[Sample]) -> list[Sample]:
         kept = set(sorted(samples, key=lambda sample: lot("tested", seed, sample.digest))[:most])
         return [sample for sample in samples if sample in kept]
@@ -86,7 +89,9 @@ def keep_given_sides(samples: list[Sample], labels: list[str]) -> Division:
         "Left out of the test set, as copies of training images or members of their group: "
         f"{first_few(sorted(sample.path for sample in leaked))}."
     )
-    return Division(_by_class(train, labels), _by_class(test, labels), {}, (note,) * bool(leaked))
+    return Division(
+        _by_class(train, labels), _by_class(test, labels), {}, (note,) if leaked else ()
+    )
 
 
 def _hold_out(
@@ -119,7 +124,7 @@ def _hold_out(
 
 def _sizes(unit: list[Sample]) -> Mapping[str, int]:
     """How many images of each class. Most units have one, for which a Counter is slow to make."""
-    return Counter(sample.label for sample in unit) if unit[1:] else {unit[0].label: 1}
+    return Counter(sample.label for sample in unit) if len(unit) > 1 else {unit[0].label: 1}
 
 
 def units(samples: list[Sample]) -> list[list[Sample]]:

@@ -53,9 +53,11 @@ class Listing:
 
 
 def side_of(name: str) -> Side | None:
+    """Returns the side that a folder's or a cell's name stands for, if any."""
     return SIDES.get(name.lower())
 
 
 def class_name(text: str) -> str:
+    """Returns a class's name in the one form that all its spellings share."""
     # macOS stores accents decomposed; one name must be one class on every machine.
     return unicodedata.normalize("NFC", text.strip())

@@ -30,11 +30,12 @@ def read_square(
 
 
 def decode_for(source: Source, size: int, reading: Reading) -> Decoded:
-    """With enough pixels for a square of this size."""
+    """Decodes a picture with enough pixels for a square of this size."""
     return decode(source, max(2 * size, LEAST_DRAFT), reading)
 
 
 def without_margin(decoded: Decoded, reading: Reading) -> Decoded:
+    """Cuts off the margin that the settings name."""
     if not reading.margin:
         return decoded
     box = inner_box(np.asarray(decoded.picture), reading.margin)
@@ -42,6 +43,7 @@ def without_margin(decoded: Decoded, reading: Reading) -> Decoded:
 
 
 def square(decoded: Decoded, size: int, resize: Resize) -> np.ndarray:
+    """Makes a picture square at this size, by the given rule."""
     width, height = decoded.picture.size
     fitted, box = (size, size), None
     if resize in CUTTING:

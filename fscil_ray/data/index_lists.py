@@ -22,6 +22,7 @@ class IndexList:
 
 
 def read_index_list(folder: Path, catalog: Catalog) -> IndexList:
+    """Reads a folder of session files, and matches their lines to the catalog's images."""
     files = _numbered(folder, "session")
     if not files or list(files) != list(range(1, len(files) + 1)):
         raise UserError(
@@ -55,6 +56,7 @@ def read_index_list(folder: Path, catalog: Catalog) -> IndexList:
 def write_index_list(
     folder: Location, catalog: Catalog, sessions: list[list[Sample]], tests: list[Sample]
 ) -> None:
+    """Writes each session's images and the test images as session files."""
     files = {f"session_{number}.txt": samples for number, samples in enumerate(sessions, 1)}
     for name, samples in (files | {"test.txt": tests}).items():
         lines = (catalog.publication.lines.get(sample.path, sample.path) for sample in samples)
@@ -62,6 +64,7 @@ def write_index_list(
 
 
 def lists_of_tests(folder: Path) -> list[Path]:
+    """Returns the files of a folder that list test images."""
     return [*_numbered(folder, "test").values(), *folder.glob("test.txt")]
 
 
@@ -109,7 +112,7 @@ class _Finder:
             if not line:
                 continue
             matches = next(filter(None, map(self.by_ending.get, _endings(line))), [])
-            if matches[1:]:  # CIFAR-100 counts each side from 0
+            if len(matches) > 1:  # CIFAR-100 counts each side from 0
                 matches = [sample for sample in matches if sample.side == side] or matches
             if len(matches) == 1:
                 found += matches

@@ -22,6 +22,7 @@ ROLES = ("path", "label", "group", "split")
 
 
 def list_table(file: Path, settings: DataSettings) -> Listing:
+    """Lists the labelled images of a table."""
     table = read_table(file, settings)
     if not table.rows:
         raise UserError(f"{file} has a header, but no row with an image.")
@@ -47,7 +48,10 @@ def list_table(file: Path, settings: DataSettings) -> Listing:
 
 
 def finder_for(table: Table, settings: DataSettings) -> FileFinder:
-    """`predict` writes paths as they were typed, from the folder in which it ran."""
+    """Returns what finds the files that a table's paths mean.
+
+    `predict` writes paths as they were typed, from the folder in which it ran.
+    """
     folder = table.file.parent
     if settings.images and not (folder / settings.images).is_dir():
         raise UserError(
@@ -95,7 +99,7 @@ class _Rows:
                 self.problems.append(f"line {line}: {problem}")
 
     def by_class(self) -> dict[str, dict[str, set[str]]]:
-        """For each column, up to two of the values that each class has there."""
+        """Returns, for each column, up to two of the values that each class has there."""
         found: dict[str, dict[str, set[str]]] = {}
         labels = [class_name(label) for label in self.labels.cells]
         for place, name in enumerate(self.table.header):

@@ -22,7 +22,7 @@ def sketch_of(picture: Image.Image) -> np.ndarray:
 
 
 def may_be_copies(first: np.ndarray, second: np.ndarray) -> np.ndarray:
-    """For each pair of sketches, (pairs, side, side), whether its pictures are worth comparing."""
+    """Says of each pair of sketches, (pairs, side, side), whether to compare its pictures."""
     first, second = first.astype(np.float32), second.astype(np.float32)
     turns = np.stack([*_mirrorings(second), *_mirrorings(second.swapaxes(1, 2))], 1)
     best = np.einsum("pyx,ptyx->pt", first, turns).argmax(1)

@@ -30,6 +30,7 @@ ADVICE = {
 
 
 def list_images(data: Path, settings: DataSettings = DATA_DEFAULTS) -> Listing:
+    """Lists the labelled images of a folder or a file, whatever its layout."""
     try:
         listing = _in_folder(data, settings) if data.is_dir() else _in_file(data, settings)
     except OSError as error:

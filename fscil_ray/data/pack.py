@@ -38,7 +38,7 @@ class Pack:
 
     @property
     def recipe(self) -> tuple[object, ...]:
-        """With an image's digest, this determines its pixels."""
+        """Returns all that, with an image's digest, determines its pixels."""
         return READER_VERSION, self.size, self.resize, *self.alterations
 
     @property
@@ -56,7 +56,7 @@ class Pack:
         return lambda digests: np.stack([pixels[digest] for digest in digests]).reshape(shape)
 
     def aspects(self, cache: Cache, digests: Sequence[str]) -> list[float]:
-        """Each picture's width over its height, before it was made square."""
+        """Returns each picture's width over its height, before it was made square."""
         aspects = self._mapped(cache).aspects
         return [aspects[digest] for digest in digests]
 

@@ -41,7 +41,7 @@ class Leftovers:
 def image_files(
     paths: Iterable[Path], settings: DataSettings, leftovers: Leftovers
 ) -> Iterator[Path]:
-    """Each file that is named or listed, and the images below each folder.
+    """Returns each file that is named or listed, and the images below each folder.
 
     A folder or list that cannot be opened comes as itself, and fails when it is read.
     """

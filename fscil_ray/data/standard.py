@@ -42,7 +42,10 @@ def list_emds7(root: Path, files: list[str]) -> Listing | None:
 
 
 def list_standard_set(folder: Path) -> Listing | None:
-    """`folder` is the set's own, or one that holds nothing else than it and its archive."""
+    """Lists a standard set's images, if the folder holds one.
+
+    `folder` is the set's own, or one that holds nothing else than it and its archive.
+    """
     inner = [Path(child) for child in visible(folder) if child.is_dir()]
     for root in [folder, *inner[: len(inner) == 1]]:
         for marks, read in (

@@ -16,6 +16,7 @@ class Demand(NamedTuple):
 
 
 def check_fit(demand: Demand, order: list[str], division: Division, capacity: list[int]) -> None:
+    """Refuses a protocol that the data cannot supply, and names the settings that fit."""
     if len(order) < 2:
         raise UserError(
             "The data has only one class, and at least 2 are needed. "

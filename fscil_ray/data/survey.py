@@ -50,7 +50,7 @@ class _Seen(NamedTuple):
 
 
 def survey(catalog: Catalog, board: ProgressBoard, cores: int) -> tuple[Survey, Catalog]:
-    """With the catalog of the images that can be read."""
+    """Reads every image, and returns the findings with the catalog of the readable ones."""
     finder, reasons = CopyFinder(catalog), dict[str, str]()
 
     def look(digest: str, decoded: Decoded) -> tuple[str, _Seen]:

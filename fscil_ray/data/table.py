@@ -42,7 +42,7 @@ class Table:
     def column(self, name: str) -> int | None:
         """The place of the column with this name, in any spelling."""
         places = [place for place, own in enumerate(self.names) if own == plain(name)]
-        if places[1:]:
+        if len(places) > 1:
             raise UserError(f"{self.file} has two columns named '{name}'. Keep one.")
         return places[0] if places else None
 
@@ -67,7 +67,7 @@ def flag(setting: str, *names: str) -> str:
     text = ",".join(names)
     if re.fullmatch(r"\w+(,\w+)*", text) and text.lower() not in ("null", "false"):
         return f"--set data.{setting}={text}"
-    return as_flags({f"data.{setting}": names if names[1:] else names[0]})
+    return as_flags({f"data.{setting}": names if len(names) > 1 else names[0]})
 
 
 def header_score(row: list[str], below: list[str], settings: DataSettings) -> int:

@@ -33,6 +33,7 @@ class NoHeader(UserError):
 
 
 def read_table(file: Path, settings: DataSettings) -> Table:
+    """Reads a file of any supported kind as a table of text cells."""
     suffix = file.suffix.lower()
     _check_size(file, file.stat().st_size)
     try:
@@ -120,7 +121,8 @@ def _from_workbook(file: Path, settings: DataSettings) -> Table:
     scores = {name: _scores(grid[:TITLE_LINES], settings) for name, grid in grids.items()}
     if not (best := max(max(own, default=0) for own in scores.values())):
         raise NoHeader(file, ", ".join(cell for row in grids[names[0]][:1] for cell in row)[:80])
-    if (found := [name for name in names if max(scores[name], default=0) >= min(best, 2)])[1:]:
+    found = [name for name in names if max(scores[name], default=0) >= min(best, 2)]
+    if len(found) > 1:
         raise UserError(
             f"Several sheets of {file} list images: {first_few(found)}. Choose one, as in "
             f"{flag('sheet', found[0])}"

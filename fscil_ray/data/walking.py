@@ -29,6 +29,7 @@ def is_image_name(path: str) -> bool:
 
 
 def visible(folder: Path | str) -> list[os.DirEntry[str]]:
+    """Returns a folder's entries by name, without the clutter."""
     with os.scandir(folder) as children:
         kept = [child for child in children if not _is_clutter(child.name)]
     return sorted(kept, key=lambda child: child.name)
@@ -42,6 +43,7 @@ def _is_clutter(name: str) -> bool:
 
 
 def files_below(root: Path, lenient: bool = False) -> list[str]:
+    """Returns all the files below a folder. Refuses more than the limit."""
     files = list(islice(walk(root, lenient), MOST_FILES + 1))
     if len(files) > MOST_FILES:
         raise too_many_files(root)
@@ -64,6 +66,7 @@ def images_beside(root: Path, paths: Iterable[str]) -> list[str]:
 
 
 def too_many_files(data: Path) -> UserError:
+    """Returns the error for a data set that is over the limit."""
     return UserError(f"{data} has over {MOST_FILES:,} files, which is the limit. Use a part of it.")
 
 
@@ -81,6 +84,7 @@ def walk(
 
 
 def can_open(folder: Path) -> bool:
+    """Says whether this is a folder that the user may read."""
     with suppress(ValueError):  # a table's cell may hold what no path can
         return os.access(folder, os.R_OK | os.X_OK) and folder.is_dir()
     return False

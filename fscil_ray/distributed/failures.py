@@ -9,6 +9,7 @@ from fscil_ray.errors import Failure
 
 
 def failure_of(error: BaseException) -> Failure:
+    """Turns an error, which Ray may have wrapped, into a failure."""
     cause = error.cause if isinstance(error, RayTaskError) else error
     failure = Failure.of(cause)
     if isinstance(cause, OutOfMemoryError):  # Ray's monitor kills a worker, not always the culprit

@@ -5,4 +5,5 @@ from fscil_ray.hardware import Node, local_node
 
 
 def this_machine() -> Node:
+    """Returns this machine, with the cores and memory that the command may use."""
     return local_node(granted_cpus(), granted_bytes())

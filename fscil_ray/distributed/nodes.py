@@ -108,6 +108,7 @@ def _first_fit(capacity: Capacity, jobs: Sequence[Job], models: int) -> Placemen
 
 
 def note_if_busy(placement: Placement) -> None:
+    """Tells the user if other jobs hold the resources that this one needs."""
     free = ray.available_resources()
     asked = placement.worker_resources.items()
     if any(free.get(name, 0) < amount * placement.workers for name, amount in asked):

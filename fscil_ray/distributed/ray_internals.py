@@ -15,15 +15,17 @@ ON_HEAD = {"node:__internal_head__": 0.001}  # the one node whose loss ends a cl
 
 
 def cpus_in_container() -> int:
+    """Returns the cores that a container's quota allows, or else the machine's."""
     return utils.get_num_cpus()
 
 
 def free_bytes_in_container() -> int:
+    """Returns the free memory of the container, or else of the machine."""
     return get_system_memory() - utils.get_used_memory()
 
 
 def private_init_options(memory: float, folder: str) -> dict[str, Any]:
-    """For `ray.init`: the memory to hand out, and the folder for its sockets and logs."""
+    """Returns `ray.init`'s options for its memory, and its folder of sockets and logs."""
     return {"_memory": int(memory), "_temp_dir": folder}
 
 
@@ -53,12 +55,15 @@ def well_behaved() -> Iterator[None]:
 
 
 def on_loopback() -> AbstractContextManager[None]:
-    """Ray reads the variable for this only when it is imported."""
+    """Keeps a Ray that starts in the block on loopback.
+
+    Ray reads the variable for this only when it is imported.
+    """
     return attributes(ray_constants, ENABLE_RAY_CLUSTER=False)
 
 
 def forget_token() -> None:
-    """Ray remembers the token of an earlier cluster in this process."""
+    """Drops the token of an earlier cluster, which Ray remembers in this process."""
     AuthenticationTokenLoader.instance().reset_cache()
 
 

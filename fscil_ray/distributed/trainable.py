@@ -24,7 +24,10 @@ class TrialActor(tune.Trainable):
     """Works in a thread, while each `step` hands Tune the next reading."""
 
     def setup(self, config: dict[str, Any], context: WorkerContext, on_train: bool) -> None:
-        """With `on_train`, this actor holds no device, and starts workers that do."""
+        """Readies the actor for all the trials that it will run.
+
+        With `on_train`, this actor holds no device, and starts workers that do.
+        """
         self.context, self.on_train = context, on_train
         self.thread = ThreadPoolExecutor(1)  # always the same, as cuDNN's choices are a thread's
         self.store, self.is_spoiled = Store(context), False

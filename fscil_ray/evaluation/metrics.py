@@ -9,7 +9,7 @@ Metrics = dict[str, float | None]
 
 
 def session_metrics(labels: np.ndarray, predicted: np.ndarray, base_classes: int) -> Metrics:
-    """None stands for an accuracy over no images."""
+    """Returns one session's accuracies. None stands for an accuracy over no images."""
     correct = labels == predicted
     base, novel = (
         accuracy(correct[labels < base_classes]),
@@ -37,9 +37,11 @@ def overall_metrics(sessions: Sequence[Metrics]) -> Metrics:
 
 
 def accuracy(correct: np.ndarray) -> float | None:
+    """Returns the percentage of right answers, or None if there are no answers."""
     return 100 * float(correct.mean()) if len(correct) else None
 
 
 def harmonic_mean(values: Sequence[float | None]) -> float | None:
+    """Returns the harmonic mean, or None if any value is missing."""
     known = [value for value in values if value is not None]
     return float(statistics.harmonic_mean(known)) if len(known) == len(values) else None

@@ -49,7 +49,7 @@ class PrototypeStore:
             self._predicted.append(torch.cat(answers).cpu().numpy())
 
     def predictions(self) -> list[np.ndarray]:
-        """After each session, the predicted class of each query whose own class has been seen."""
+        """Returns, for each session, the predicted class of each query of the classes seen."""
         bounds = [0, *self.seen][len(self._predicted) :]
         for best, classes in self._best_of_each_session(bounds):
             earlier = self._predicted[-1] if self._predicted else 0

@@ -55,7 +55,10 @@ def accelerated(job: Job, worker: Worker, board: ProgressBoard, models: int) -> 
 
 
 def compiling_pays(job: Job, device: torch.device, models: int, cost_seconds: float) -> bool:
-    """Never by itself on a CPU, where a run must repeat exactly whatever the cache holds."""
+    """Says whether compiling would save more time than it costs.
+
+    Never by itself on a CPU, where a run must repeat exactly whatever the cache holds.
+    """
     if job.cautious or job.compile is not None or device.type != "cuda":
         return bool(job.compile) and not job.cautious
     activations = job.steps * stage_needs(job)[0].activations

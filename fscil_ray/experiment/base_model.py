@@ -70,6 +70,7 @@ def train_base_model(
             if number:
                 worker.adopt_leaders(backbone.buffers())
             task = Task(job.split.protocol.base_classes, len(labels), stage.recipe, prototypes)
+            of_stage = f", stage {number + 1}" if len(stages) > 1 else ""
             try:
                 history += train(
                     stage.objective(backbone, task).to(worker.device),
@@ -79,7 +80,7 @@ def train_base_model(
                     worker,
                     checkpoint,
                     board,
-                    label=f"Training {job.label}" + f", stage {number + 1}" * (len(stages) > 1),
+                    label=f"Training {job.label}{of_stage}",
                     review=partial(review, job, backbone) if review and not number else None,
                     graphed=graphs_pay(job, stage.recipe, len(labels), worker),
                     after_epoch=after_epoch,
@@ -112,6 +113,7 @@ def _inherit_first_stage(
 
 
 def load_base_model(job: Job, device: torch.device) -> Backbone:
+    """Builds a job's backbone with its trained weights, ready to embed."""
     backbone = initial_backbone(job, device)
     if job.recipe:
         backbone.load_weights(load_file(job.cache.fetch(job.model_name)))
@@ -126,10 +128,12 @@ def trained_extra(job: Job) -> dict[str, Tensor]:
 
 
 def training_history(job: Job) -> History:
+    """Returns the terms of each epoch of a job's base training, from the cache."""
     return [] if job.recipe is None else json.loads(job.cache.facts(job.model_name)["history"])
 
 
 def initial_backbone(job: Job, device: torch.device) -> Backbone:
+    """Builds a job's backbone as it is before training, with the method's own layers."""
     weights = job.cache.fetch(job.backbone.weights) if job.backbone.weights else None
     torch.manual_seed(derive_seed("initialisation", job.seed))
     backbone = job.backbone.build(weights, device, job.number_format)

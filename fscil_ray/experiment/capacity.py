@@ -42,14 +42,17 @@ class Capacity:
             return place(job, self.nodes, models)
 
     def groups(self, placement: Placement) -> int:
-        """At least one, so that work is queued for the nodes that `insist_on` waits for."""
+        """Returns how many groups of workers fit at once.
+
+        At least one, so that work is queued for the nodes that `insist_on` waits for.
+        """
         return max(1, placement.groups(self.nodes))
 
     def share(self, placement: Placement) -> float:
         return 1 / self.groups(placement)
 
     def insist_on(self, placements: Iterable[Placement]) -> None:
-        """Ray would wait for ever for nodes that are gone."""
+        """Raises JobError if needed nodes stay away, for which Ray would wait for ever."""
         lacking = next((p for p in placements if not p.groups(self.nodes)), None)
         now = time.monotonic()
         self._lacking_since = (self._lacking_since or now) if lacking else None
@@ -62,5 +65,6 @@ class Capacity:
 
 
 def describe_nodes(nodes: list[Node]) -> str:
+    """Sums up the nodes' resources in words."""
     cpus, gpus = sum(node.cpus for node in nodes), sum(node.gpus for node in nodes)
     return f"{cpus} CPU(s) and {gpus} GPU(s) on {len(nodes)} node(s)"

@@ -31,6 +31,7 @@ class Embeddings:
 
 
 def unembedded(job: Job, digests: list[str]) -> list[str]:
+    """Returns those of the images whose embeddings the cache lacks."""
     known = {digest for _, embedded, _ in _shards(job) for digest in embedded}
     return [digest for digest in digests if digest not in known]
 
@@ -63,6 +64,7 @@ def seconds_to_embed(job: Job, digests: list[str]) -> float:
 def compute_embeddings(
     job: Job, backbone: Backbone, digests: list[str], advance: Advance = lambda steps=1: None
 ) -> Embeddings:
+    """Embeds the images with this backbone and times that, without using the cache."""
     read, size = job.pack.open(job.cache), batch_size(job.method, backbone)
     if backbone.mean.is_cuda:  # a card's first pass in a new shape mostly loads kernels
         embed_pictures(job.method, backbone, read(digests[:size]))
@@ -81,7 +83,7 @@ def compute_embeddings(
 
 
 def load_embeddings(job: Job, wanted: list[str]) -> Embeddings:
-    """From the newest shard that has each image."""
+    """Reads embeddings from the cache, each from the newest shard that has it."""
     needed = set(wanted)
     parts, found, seconds = [], [], 0.0
     for name, digests, shard_seconds in reversed(list(_shards(job))):

@@ -39,7 +39,7 @@ class Job:
     cautious: bool = False  # after a failure: it shares no GPU, compiles nothing, records no graph
 
     def suited_to(self, nodes: Sequence[Node]) -> "Job":
-        """With `auto` decided for these nodes."""
+        """Returns this job with `auto` decided for these nodes."""
         on_gpu = wants_gpu(self.device, nodes)
         chosen = number_format(self.precision, self.device, nodes)
         if (on_gpu, chosen) == (self.on_gpu, self.number_format):
@@ -64,7 +64,7 @@ class Job:
 
     @property
     def steps(self) -> int:
-        """Of the first stage."""
+        """Returns the number of steps in the first stage."""
         recipe, images = self.recipe, len(self.base_images.labels)
         return recipe.epochs * recipe.steps_per_epoch(images) if recipe else 0
 
@@ -90,7 +90,7 @@ class Job:
         return [self.base_images, *(split.support(session, draw) for session in later)]
 
     def digests(self, role: Role) -> list[str]:
-        """Each image that the sessions need, once, in an order that ignores the queries' labels."""
+        """Lists each image that the sessions need, in an order that ignores the queries' labels."""
         shots = (images for draw in range(self.draws) for images in self.supports(draw)[1:])
         needed = {digest for images in shots for digest in images.digests}
         return sorted(needed.union(self.base_images.digests, self.split.queries(role).digests))

@@ -49,13 +49,17 @@ class Learned:
 
 
 def unlearned_draws(job: Job, role: Role) -> list[int]:
+    """Returns the draws whose trained sessions the cache lacks."""
     return [n for n in range(job.draws) if not job.cache.has(f"sessions/{_file(job, role, n)}")]
 
 
 def learn_sessions(
     job: Job, role: Role, device: torch.device, board: ProgressBoard = SILENT
 ) -> None:
-    """After a crash, the unfinished draw goes on from its last snapshot."""
+    """Trains the sessions of each draw that the cache lacks.
+
+    After a crash, the unfinished draw goes on from its last snapshot.
+    """
     for draw in unlearned_draws(job, role):
         file, backbone = _file(job, role, draw), load_base_model(job, device)
         learned = Learned([], job.method.make_head(backbone.extra.state_dict()).state)
@@ -74,7 +78,10 @@ def learn_sessions(
 
 
 def recall(job: Job, role: Role, draw: int) -> tuple[Learned, State]:
-    """With the backbone's last weights, if this is the draw that a run saves as its model."""
+    """Reads a draw's trained sessions from the cache.
+
+    With the backbone's last weights, if this is the draw that a run saves as its model.
+    """
     return _read(job, f"sessions/{_file(job, role, draw)}")
 
 
@@ -126,7 +133,7 @@ def open_session(
     head: PrototypeHead,
     board: ProgressBoard = SILENT,
 ) -> Session:
-    """Also seeds whatever the session initialises."""
+    """Builds what a method is given for one session, and seeds what that initialises."""
     assert isinstance(job.method, Continual) and job.recipe is not None
     supports, replays = job.supports(draw)[: number + 1], job.method.replays
     digests = list(chain.from_iterable(images.digests for images in supports))

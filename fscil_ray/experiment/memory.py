@@ -54,7 +54,7 @@ def shapes_key(job: Job) -> str:
 
 
 def stage_needs(job: Job) -> list[Need]:
-    """For each base stage."""
+    """Estimates the memory that each base stage needs."""
     if job.debugging:
         return [Need() for _ in job.stages]
     if (key := shapes_key(job)) not in _known:
@@ -72,6 +72,7 @@ def session_need(job: Job) -> Need:
 
 
 def greatest_need(job: Job) -> Need:
+    """Returns the memory need of a job's most demanding stage or session."""
     return max(*stage_needs(job), session_need(job), Need(), key=lambda need: need.on_a_card)
 
 

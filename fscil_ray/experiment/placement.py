@@ -62,7 +62,10 @@ class Placement:
         return sum(on(node) for node in nodes if node.id not in self.avoided)
 
     def take_device(self, number: int | None = None) -> torch.device:
-        """For a process that holds `worker_resources`. `number` is its card, if it sees several."""
+        """Sets this process's threads, and returns its device.
+
+        For a process that holds `worker_resources`. `number` is its card, if it sees several.
+        """
         torch.set_num_threads(self.threads)
         return open_card(self.gpus, number) if self.gpus else torch.device("cpu")
 
@@ -138,6 +141,7 @@ def _on_gpus(job: Job, nodes: Sequence[Node], models: int) -> Placement:
 
 
 def gpu_problems(nodes: Sequence[Node]) -> list[str]:
+    """Returns each reason why a GPU of these nodes cannot be used, once."""
     return list(dict.fromkeys(node.cards.problem for node in nodes if node.cards.problem))
 
 

@@ -44,7 +44,7 @@ WHOLE_MARGIN = 96  # pixels more for whole pictures than for the input, as crops
 
 
 def first_image_size(config: Config) -> int | None:
-    """That of the config's first method."""
+    """Returns the image size of the config's first method."""
     return for_method(config, build_methods(config.method)[0]).image_size
 
 
@@ -71,7 +71,10 @@ class Planner:
     def protocol(
         self, settings: ProtocolSettings, image_size: int | None = None
     ) -> tuple[Protocol, Division]:
-        """With the `image_size` of the jobs to come, one decoding serves them and the split."""
+        """Returns the protocol, and each class's training and test images under it.
+
+        With the `image_size` of the jobs to come, one decoding serves them and the split.
+        """
         return resolve_protocol(settings, self.to_split(settings, image_size), self._difficulty)
 
     def to_split(self, settings: ProtocolSettings, image_size: int | None = None) -> Catalog:
@@ -145,11 +148,11 @@ class Planner:
 
     @property
     def weights_digests(self) -> list[str]:
-        """Of every weights file that a job planned so far starts from."""
+        """Returns the digest of every weights file that a planned job starts from."""
         return sorted({s.weights_digest for s in self._backbones.values() if s.weights_digest})
 
     def fingerprints(self, division: Division, methods: list[str]) -> dict[str, object]:
-        """Of the files that results depend on: images, session lists and users' own methods."""
+        """Returns digests of what results depend on: images, session lists and users' code."""
         train, test = (
             {label: as_listed(samples) for label, samples in side.items()}
             for side in (division.train, division.test)
@@ -175,7 +178,10 @@ class Planner:
     def pack(
         self, size: int, resize: Resize, for_training: bool = False, watch: Watch | None = None
     ) -> Pack:
-        """With `for_training`, it leaves out the images that the data marks as test images."""
+        """Returns the pack of this size and rule, decoding the images if need be.
+
+        With `for_training`, it leaves out the images that the data marks as test images.
+        """
         if (key := (size, resize, for_training)) not in self._packs:
             samples = [s for s in self.catalog.samples if not (for_training and s.side == "test")]
             catalog = replace(self.catalog, samples=samples)

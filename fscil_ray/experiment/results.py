@@ -18,6 +18,7 @@ Rows = Iterator[dict[str, Any]]
 
 
 def write_tables(folder: Location, finished: list[tuple[Job, Outcome]]) -> None:
+    """Writes all of a run's tables from its finished jobs."""
     tables = {
         "results": _session_rows,
         "summary": _summary_rows,

@@ -15,7 +15,10 @@ from fscil_ray.outputs.trial import Scores
 def means_and_spreads(
     job: Job, outcomes: Iterable[Outcome], role: Role, always_new: int
 ) -> tuple[Scores, Scores]:
-    """`job` is any of the trial's, as they are scored on the same images."""
+    """Returns each metric's mean and deviation over a trial's seeds and draws.
+
+    `job` is any of the trial's, as they are scored on the same images.
+    """
     labels = np.array(job.split.queries(role).labels)
     draws = [
         overall_metrics(sessions)
@@ -31,7 +34,7 @@ def means_and_spreads(
 
 
 def costs(outcomes: list[Outcome]) -> Scores:
-    """`seconds` is the whole trial's. The other two are one model's."""
+    """Returns a trial's times: `seconds` for all of it, and the others for one model."""
     return {
         "seconds": sum(outcome.seconds for outcome in outcomes),
         "training_seconds": statistics.fmean(outcome.training_seconds for outcome in outcomes),

@@ -66,7 +66,7 @@ def use_device(
 
 
 def session_steps(job: Job) -> list[tuple[int, int]]:
-    """Each draw and session, in the order in which a store takes them."""
+    """Lists each draw and session, in the order in which a store takes them."""
     return list(product(range(job.draws), range(len(job.split.protocol.sessions))))
 
 

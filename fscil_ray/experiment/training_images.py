@@ -11,7 +11,7 @@ from fscil_ray.training.images import Resident, TrainingSet, Uncropped, training
 
 
 def training_images(job: Job, digests: list[str], labels: Tensor) -> TrainingSet:
-    """On the device of `labels` if they fit there beside a step, and else streamed."""
+    """Puts images on the device of `labels` if they fit beside a step, or streams them."""
     taken = greatest_need(job).on_a_card if labels.is_cuda else 0
     squares = training_set(job.pack.open(job.cache), digests, labels, taken)
     if job.whole_pack is None:

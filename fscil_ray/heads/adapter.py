@@ -13,6 +13,7 @@ from fscil_ray.tensors import under
 
 
 def new_adapter(width: int) -> nn.ParameterDict:
+    """Returns the fresh weights of the attention layer."""
     matrices = {n: torch.randn(width, width) / width**0.5 for n in ("query", "key", "value", "out")}
     bias = (2 * torch.rand(width) - 1) / width**0.5
     vectors = {"bias": bias, "gain": torch.ones(width), "shift": torch.zeros(width)}
@@ -22,7 +23,9 @@ def new_adapter(width: int) -> nn.ParameterDict:
 def adapt(
     weights: Mapping[str, Tensor], prototypes: Tensor, queries: Tensor
 ) -> tuple[Tensor, Tensor]:
-    """Each query attends with all prototypes and with no other query.
+    """Adapts the prototypes and the queries to each other.
+
+    Each query attends with all prototypes and with no other query.
 
     Returns (queries, classes, width) and (queries, width). What the prototypes see of each other
     is the same for every query, so it is computed once, and the query is blended in. Names that

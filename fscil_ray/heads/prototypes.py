@@ -51,7 +51,10 @@ class PrototypeHead:
         return replace(self, state={name: value.to(device) for name, value in self.state.items()})
 
     def add_classes(self, embeddings: Tensor, labels: Tensor) -> None:
-        """`labels` must continue the numbering of the known classes, without a gap."""
+        """Learns further classes from their embeddings.
+
+        `labels` must continue the numbering of the known classes, without a gap.
+        """
         numbers = labels.unique()
         if numbers.tolist() != list(range(self.classes, self.classes + len(numbers))):
             raise ValueError(f"The next class is {self.classes}, but got {numbers.tolist()}.")
@@ -100,6 +103,7 @@ def class_sums(values: Tensor, labels: Tensor) -> Tensor:
 
 
 def class_means(values: Tensor, labels: Tensor) -> Tensor:
+    """Averages the values of each class: (images, ...) -> (classes, ...)."""
     return (class_sums(values, labels).movedim(0, -1) / labels.bincount()).movedim(-1, 0)
 
 
@@ -110,14 +114,17 @@ def score_chunks(head: PrototypeHead, prepared: Tensor, first_class: int = 0) ->
 
 
 def best_classes(head: PrototypeHead, embeddings: Tensor) -> tuple[Tensor, Tensor]:
-    """Each image's best score, and the number of the class that has it."""
+    """Returns each image's best score, and the number of the class that has it."""
     chunks = (scores.max(1) for scores in score_chunks(head, head.prepare(embeddings)))
     best, numbers = zip(*chunks, strict=True)
     return torch.cat(best), torch.cat(numbers)
 
 
 def in_chunks(score: Callable[[Tensor], Tensor], queries: Tensor) -> Tensor:
-    """For scores that need much memory for each query. An exported graph takes what it is given."""
+    """Scores the queries a few at a time.
+
+    For scores that need much memory for each query. An exported graph takes what it is given.
+    """
     if torch.compiler.is_exporting():
         return score(queries)
     return torch.cat([score(chunk) for chunk in queries.split(CHUNK)])

@@ -81,7 +81,7 @@ class Bidist(Tuning):
 
 
 def most_typical(session: Session) -> Tensor:
-    """For each class of this session, the index of the image nearest to its row."""
+    """Returns, for each class of this session, the index of the image nearest to its row."""
     features, labels = session.embed(session.own)[:, 1], session.labels[session.own]
     rows = session.head.state["prototypes"][labels, 1]
     nearness = cosine_similarity(features, rows)

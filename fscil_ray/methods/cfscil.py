@@ -71,6 +71,7 @@ class Cfscil(Episodic):
 
 
 def similarities(vectors: Tensor, others: Tensor) -> Tensor:
+    """Returns the cosines between two sets of vectors, each squashed by tanh."""
     return cosines(vectors.tanh(), others.tanh())
 
 

@@ -90,7 +90,7 @@ def _power(values: Tensor, exponent: float) -> Tensor:
 
 
 def from_other_classes(primitives: Tensor, sharpness: float) -> Tensor:
-    """Each primitive, rebuilt from the nearest ones of the other classes."""
+    """Rebuilds each primitive from the nearest ones of the other classes."""
     flat = _centred(primitives).flatten(0, 1)
     owner = torch.arange(len(flat), device=flat.device) // primitives.shape[1]
     distances = torch.cdist(flat.detach(), flat.detach()).square()

@@ -44,7 +44,7 @@ class Session:
         self.head.add_classes(self.embed(self.own), self.labels[self.own])
 
     def renew_prototypes(self, indices: Tensor) -> None:
-        """Of all classes, with the backbone as it is now."""
+        """Computes the prototypes of all classes again, with the backbone as it is now."""
         if self.head.classes:
             self.head.keep_classes([])
         self.head.add_classes(self.embed(indices), self.labels[indices])

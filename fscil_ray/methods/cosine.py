@@ -120,10 +120,12 @@ class LearnedScaleObjective(CosineObjective):
 
 
 def cosines(vectors: Tensor, rows: Tensor) -> Tensor:
+    """Returns each vector's cosine with each row."""
     return normalize(vectors, dim=-1) @ normalize(rows, dim=-1).T
 
 
 def classification(logits: Tensor, labels: Tensor, smoothing: float = 0) -> Terms:
+    """Returns the cross-entropy as the loss, with the batch's accuracy."""
     loss = cross_entropy(logits, labels, label_smoothing=smoothing)
     accuracy = 100 * (logits.argmax(1) == labels).float().mean()
     return {"loss": loss, "classification": loss.detach(), "accuracy": accuracy}

@@ -8,7 +8,10 @@ from fscil_ray.methods.continual import Session
 
 
 def herd(features: Tensor, count: int) -> Tensor:
-    """Each pick brings the mean of the picks' unit features nearest to the mean of all."""
+    """Picks the images that stand for a class.
+
+    Each pick brings the mean of the picks' unit features nearest to the mean of all.
+    """
     features, picks = normalize(features), list[int]()
     for size in range(1, min(count, len(features)) + 1):
         distances = (features.mean(0) - (features + features[picks].sum(0)) / size).norm(dim=1)

@@ -75,5 +75,6 @@ class Rehearsing(Finetune):
 
 
 def with_random_rows(old: Tensor, classes: int) -> Tensor:
+    """Extends a classifier's rows to `classes` with freshly initialised ones."""
     new = nn.Linear(old.shape[1], classes - len(old), bias=False)
     return torch.cat([old, new.weight.detach()])

@@ -117,6 +117,7 @@ class MetafscilHead(CosineRows):
 def with_warm_rows(
     old: Tensor, means: Tensor, features: Tensor, labels: Tensor, scale: float
 ) -> Tensor:
+    """Extends a classifier's rows with class means, after a few steps on those alone."""
     [new] = descend([means], new_rows_loss(old, features, labels, scale), WARM_UP_STEPS, WARM_UP_LR)
     return torch.cat([old, new])
 

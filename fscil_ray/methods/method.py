@@ -63,11 +63,11 @@ class Method(Section):
     head: Literal["own", "calibrated"] = "own"
 
     def adapted(self, circumstances: Circumstances) -> Self:
-        """This method with its open settings filled."""
+        """Returns this method with its open settings filled."""
         return self
 
     def filled(self, **defaults: object) -> Self:
-        """With these values for the settings that are still None."""
+        """Returns this method with these values for the settings that are still None."""
         return self.model_copy(
             update={k: v for k, v in defaults.items() if getattr(self, k) is None}
         )
@@ -87,7 +87,7 @@ class Method(Section):
         """Puts on `backbone.extra` the layers that must outlast the base session."""
 
     def stages(self, recipe: Recipe) -> list[Stage]:
-        """`recipe` is the base recipe with the user's changes."""
+        """Returns the base session's stages. `recipe` already has the user's changes."""
         return [Stage(recipe, self.objective)]
 
     def scaled(self, later: Recipe, first: Recipe) -> Recipe:
@@ -173,6 +173,6 @@ class Method(Section):
         return each.unflatten(0, (-1, views.shape[1])).mean(1)
 
     def make_head(self, extra: Mapping[str, Tensor]) -> PrototypeHead:
-        """`extra` is the state of the trained `backbone.extra`."""
+        """Builds the head. `extra` is the state of the trained `backbone.extra`."""
         head = CalibratedHead() if self.head == "calibrated" else self.own_head()
         return head.starting_from(extra)

@@ -31,7 +31,7 @@ class OfficialRecipe(Section):
 
 @cache
 def recipes_in(name: str) -> dict[str, OfficialRecipe]:
-    """By the protocol's name."""
+    """Reads a method's file of recipes, and returns them by the protocol's name."""
     file = FOLDER / f"{name}.yaml"
     entries = read_yaml(file) if file.exists() else {}
     return {protocol: validate(OfficialRecipe, entry) for protocol, entry in entries.items()}

@@ -48,6 +48,7 @@ def register(method: MethodClass) -> MethodClass:
 
 
 def known_methods() -> dict[str, type[Method]]:
+    """Returns all methods by name, those of installed packages included."""
     _load_installed()
     return METHODS
 
@@ -59,6 +60,7 @@ def _load_installed() -> None:
 
 
 def setting_keys() -> list[str]:
+    """Returns the dotted key of every setting, the methods' own included."""
     methods = known_methods().values()
     of_methods = (f"method.{key}" for method in methods for key in method.model_fields)
     return [*keys_of(Config), *dict.fromkeys(of_methods)]
@@ -93,11 +95,15 @@ def checked_config(settings: Settings) -> Config:
 
 
 def build_methods(settings: MethodSettings) -> list[Method]:
+    """Builds each method that the settings name."""
     return [build_method(name, settings) for name in settings.names]
 
 
 def build_method(name: str, settings: MethodSettings) -> Method:
-    """Each method takes the keys that it has, so that one config can compare several."""
+    """Builds one method from the settings.
+
+    Each method takes the keys that it has, so that one config can compare several.
+    """
     if name not in known_methods():
         raise UserError(
             f"Unknown method '{name}'.{did_you_mean(name, METHODS)} Choose from "
@@ -108,5 +114,6 @@ def build_method(name: str, settings: MethodSettings) -> Method:
 
 
 def unused_keys(settings: MethodSettings) -> list[str]:
+    """Returns the given `method.` keys that none of the chosen methods has."""
     used = {key for name in settings.names for key in METHODS[name].model_fields}
     return [f"method.{key}" for key in settings.model_extra or {} if key not in used]

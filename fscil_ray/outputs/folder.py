@@ -67,7 +67,7 @@ class OutFolder(Generic[Kind]):
         write_json(self.path / MANIFEST, self.manifest.model_dump())
 
     def release(self, *written: str) -> None:
-        """After a failure that left no result, frees the folder for corrected settings."""
+        """Frees the folder for corrected settings, after a failure that left no result."""
         for name in (*written, MANIFEST):
             (self.path / name).unlink(missing_ok=True)
         for name in (CURVES, PLUGINS):
@@ -76,6 +76,7 @@ class OutFolder(Generic[Kind]):
 
 
 def not_anew(folder: Location, kind: str) -> UserError:
+    """Returns the error for `--no-cache` on a folder that already has results."""
     return UserError(
         f"{folder} already holds this {kind}, and --no-cache replaces no results. Choose another "
         "--out."
@@ -83,6 +84,7 @@ def not_anew(folder: Location, kind: str) -> UserError:
 
 
 def check_writable(out: Location) -> None:
+    """Refuses an `--out` that could not be created or written to."""
     if isinstance(out, Path):
         nearest = next(path for path in (out, *out.parents) if os.path.lexists(path))
         if not nearest.is_dir() or not os.access(nearest, os.W_OK | os.X_OK):

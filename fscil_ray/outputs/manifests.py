@@ -16,6 +16,7 @@ PACKAGES = ("torch", "timm", "ray", "optuna", "pyarrow", "pillow")
 
 
 def installed_versions() -> dict[str, str]:
+    """Returns the versions of Python and of the packages that results depend on."""
     own = {"python": platform.python_version(), "fscil-ray": VERSION}
     return own | {package: version(package) for package in PACKAGES}
 

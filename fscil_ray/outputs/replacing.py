@@ -29,6 +29,7 @@ def check_replaceable(*files: Location, kind: str, force: bool) -> None:
 
 
 def is_a_users(file: Location, kind: str) -> bool:
+    """Says whether a file holds something other than an output of this kind, as we wrote it."""
     if not file.exists():
         return False
     content = file.read_bytes()
@@ -36,17 +37,19 @@ def is_a_users(file: Location, kind: str) -> bool:
 
 
 def write_output(file: Location, content: bytes, kind: str) -> None:
+    """Writes an output, and notes it as ours, so that a later one may replace it."""
     note_output(content, kind)
     write_bytes(file, content)
 
 
 def note_output(content: bytes, kind: str) -> None:
+    """Notes in the cache that we wrote this content as an output of this kind."""
     with suppress(OSError):  # without a cache, the next command only asks for --force
         (Cache(cache_root()).books(RECORDS) / _record(content, kind)).touch()
 
 
 def write_beside_edits(file: Location, content: bytes, kind: str) -> None:
-    """For a file that a long command keeps up to date: a user's version moves to another name."""
+    """Rewrites a file that a command keeps current. A user's version moves aside."""
     if is_a_users(file, kind) and (edited := file.read_bytes()) != content:
         stem, _, suffix = file.name.rpartition(".")
         names = (f"{stem}.edited-{number}.{suffix}" for number in count(1))

@@ -16,6 +16,7 @@ TEXT, WHOLE, REAL = pa.string(), pa.int64(), pa.float64()
 
 
 def write_rows(path: Location, rows: Iterable[dict[str, Any]], schema: pa.Schema) -> None:
+    """Writes rows as a Parquet file, a chunk at a time."""
     remaining = iter(rows)
     chunks = iter(lambda: list(islice(remaining, ROWS_AT_ONCE)), [])
     write_parts(path, (pa.Table.from_pylist(chunk, schema) for chunk in chunks), schema)
@@ -38,6 +39,7 @@ def write_parts(path: Location, parts: Iterable[pa.Table], schema: pa.Schema) ->
 
 
 def with_constants(table: pa.Table, constants: dict[str, Any]) -> pa.Table:
+    """Adds columns that have one value in every row."""
     for name, value in constants.items():
         table = table.append_column(name, pa.repeat(value, len(table)))
     return table

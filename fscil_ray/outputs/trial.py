@@ -35,14 +35,14 @@ class Trial:
 
     @property
     def values(self) -> dict[str, Any]:
-        """By searched setting or tied group."""
+        """Returns its value of each searched setting and tied group."""
         return self.point | self.tied
 
     def untested(self) -> "Trial":
         return replace(self, test={}, test_spread={})
 
     def merits(self, objectives: Sequence[str]) -> tuple[float, ...]:
-        """Of a finished trial. More is better, so costs are negated."""
+        """Returns a finished trial's objectives. More is better, so costs are negated."""
         costs = {name: getattr(self, name) for name in COSTS}
         others = objectives[1:]
         rest = (-(costs[n] or 0) if n in COSTS else self.validation.get(n) or 0 for n in others)

@@ -29,7 +29,7 @@ class SourceFile(NamedTuple):
 
 
 def code_digest(module: ModuleType) -> str:
-    """Of the module, and of all the user's own modules that it imports, directly or not."""
+    """Returns a digest of a module, and of all the user's own modules that it imports."""
     sources, libraries = _own_code(module)
     return key_of(sorted(map(bytes_digest, sources.values())), sorted({*map(_release, libraries)}))
 

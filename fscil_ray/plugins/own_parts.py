@@ -54,6 +54,7 @@ def code_version(definition: Any) -> str:
 
 
 def check_augmentations(names: list[str]) -> list[str]:
+    """Returns the names if a plugin has registered each, and refuses them otherwise."""
     for name in names:
         if name not in AUGMENTATIONS:
             raise UserError(

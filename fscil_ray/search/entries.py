@@ -49,6 +49,7 @@ class _Range(Section):
 
 
 def searched_setting(key: str, entry: Any, fixed: Settings, folder: Path) -> Dimension:
+    """Turns one entry under `search` into a dimension."""
     if isinstance(entry, list) and entry:
         entry = {"choices": entry}
     sizes = key == "image_size"  # each needs a pack, made before the search starts
@@ -69,7 +70,10 @@ def searched_setting(key: str, entry: Any, fixed: Settings, folder: Path) -> Dim
 
 
 def tied_group(name: str, entry: Any, fixed: Settings, pinned: Settings, folder: Path) -> Dimension:
-    """`pinned` keys are taken out of the options, which may leave one option or none."""
+    """Turns one entry under `tied` into a dimension.
+
+    `pinned` keys are taken out of the options, which may leave one option or none.
+    """
     if name in (*setting_keys(), *LEADING, *TRAILING):
         raise UserError(f"tied.{name}: a setting or a result has that name. Choose another.")
     labelled = isinstance(entry, Mapping)

@@ -28,6 +28,7 @@ def opening_length(dimensions: Dimensions) -> int:
 def most_informative(
     candidates: Sequence[Values], tried: Sequence[Values], dimensions: Dimensions
 ) -> Values:
+    """Returns the candidate whose score the tried points would predict worst."""
     points, count = [*tried, *candidates], len(tried)
     covariance = sum((_likeness(dimension, points) for dimension in dimensions), np.zeros(1))
     among_tried = covariance[:count, :count] + NOISE * np.eye(count)

@@ -14,7 +14,10 @@ from fscil_ray.search.trials import TrialPlanner
 
 
 def sweep_identity(planner: TrialPlanner) -> dict[str, Any]:
-    """All that a trial's score depends on. How long and how thriftily to search may change."""
+    """Returns what a stored sweep must share with this one to be resumed.
+
+    All that a trial's score depends on. How long and how thriftily to search may change.
+    """
 
     def entry(dimension: Dimension) -> Any:
         domain = dimension.domain
@@ -38,6 +41,7 @@ def sweep_identity(planner: TrialPlanner) -> dict[str, Any]:
 
 
 def method_names(planner: TrialPlanner) -> list[str]:
+    """Returns the names of the methods that a sweep's trials can have."""
     return [planner.config(point).method.names[0] for point in planner.corners(("method.name",))]
 
 
@@ -54,6 +58,7 @@ def total_trials(space: SearchSpace, earlier: Sweep | None) -> int:
 
 
 def has_ended(earlier: Sweep, space: SearchSpace, total: int) -> bool:
+    """Says whether a stored sweep has already done all that is asked for."""
     budget = space.file.time_budget
     spent = len(earlier.trials) >= total or (budget and searched_seconds(earlier.trials) >= budget)
     return bool(

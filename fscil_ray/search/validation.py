@@ -11,7 +11,10 @@ from fscil_ray.messages import first_few
 
 
 def mock_protocol(protocol: Protocol, classes: int) -> Protocol:
-    """For strict selection: the first `classes` alone, with the real protocol's share as base."""
+    """Returns a protocol in which some base classes stand in for new ones.
+
+    For strict selection: the first `classes` alone, with the real protocol's share as base.
+    """
     if classes < 3:
         raise UserError(
             f"Strict selection holds base classes out as mock sessions, and needs 3; a trial has "
@@ -23,7 +26,10 @@ def mock_protocol(protocol: Protocol, classes: int) -> Protocol:
 
 
 def with_validation(division: Division, protocol: Protocol, settings: ProtocolSettings) -> Division:
-    """`protocol` is the most demanding of the sweep. The notes say what validation cost."""
+    """Sets validation images aside from each class's training images.
+
+    `protocol` is the most demanding of the sweep. The notes say what validation cost.
+    """
     base = protocol.classes[: protocol.base_classes]
     wanted = {}
     for label in protocol.classes:

@@ -66,7 +66,10 @@ TrainingSet = Resident | Streamed
 def training_set(
     read: Read, digests: list[str], labels: Tensor, step_bytes: float = 0
 ) -> TrainingSet:
-    """Either kind gives the same batches. `step_bytes` of a card are left for the training."""
+    """Holds the images on the device if they fit, and streams them otherwise.
+
+    Either kind gives the same batches. `step_bytes` of a card are left for the training.
+    """
     device, first = labels.device, read(digests[:1])[0]
     if len(digests) * first.nbytes > _room(device, step_bytes):
         return Streamed(read, digests, labels)

@@ -100,6 +100,7 @@ def train(
 def in_training(
     objective: Objective, groups: Groups, recipe: Recipe, worker: Worker
 ) -> Iterator[nn.Module]:
+    """Readies an objective for training within the block, and yields the module to call."""
     trained = {weight for _, weights in groups for weight in weights}
     resting = nn.ParameterList(
         weight

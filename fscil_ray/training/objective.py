@@ -49,7 +49,7 @@ class Batch:
         return self.uncropped or Pictures(self.images, self.images.shape[-1])
 
     def tensors(self) -> list[Tensor]:
-        """All that changes from one step to the next."""
+        """Returns all that changes from one step to the next."""
         found = [self.images, self.labels]
         if self.uncropped and self.uncropped.aspects is not None:
             found += [self.uncropped.pixels, self.uncropped.aspects]
@@ -64,7 +64,7 @@ class Batch:
         return torch.rand(shape, generator=self.generator, device=self.images.device)
 
     def gather(self, own: Tensor) -> Tensor:
-        """All workers' rows in batch order, with gradient. The shares may be unequal."""
+        """Returns all workers' rows in batch order, with gradient. Shares may be unequal."""
         if len(own) == self.global_size:
             return own
         everyone = own.new_zeros(self.global_size, *own.shape[1:])

@@ -59,7 +59,7 @@ class Recipe:
         return replace(self, batch_size=episodes.size, order=episodes, steps=steps)
 
     def as_facts(self) -> dict[str, Any]:
-        """Its settings, for a manifest. `length` follows from them."""
+        """Returns its settings, for a manifest. `length` follows from them."""
         return {key: value for key, value in asdict(self).items() if key != "length"}
 
     def lr_at(self, epoch: int) -> float:
@@ -87,7 +87,7 @@ class Recipe:
         return order[: steps * self.batch_size].view(steps, -1)
 
     def build_optimiser(self, groups: list[tuple[float, list[Tensor]]]) -> torch.optim.Optimizer:
-        """Each group of weights comes with a factor on the rate."""
+        """Builds the optimiser. Each group of weights comes with a factor on the rate."""
         listed = [{"params": weights, "factor": factor} for factor, weights in groups]
         if self.optimiser == "adamw":
             return torch.optim.AdamW(listed, self.lr, (0.9, 0.95), weight_decay=0.05, fused=True)

@@ -44,4 +44,5 @@ class Worker:
 
 
 def derive_seed(*parts: object) -> int:
+    """Returns a seed that depends on these parts alone."""
     return int(key_of(*parts)[:15], 16)

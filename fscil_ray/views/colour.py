@@ -13,7 +13,7 @@ STRENGTH, HUE_TURNS = 0.4, 0.1
 
 
 def random_colours(views: Tensor, uniform: Uniform) -> Tensor:
-    """`views` is (images, views, 3, H, W)."""
+    """Jitters the colours of (images, views, 3, H, W), and turns some views grey."""
     count = views.shape[1]
     offsets = (2 * uniform(count, 4) - 1) * (uniform(count, 1) < JITTER_CHANCE)
     brightness, contrast, saturation = (1 + STRENGTH * offsets[..., :3]).unbind(-1)
@@ -37,6 +37,7 @@ def adjust_colours(
 
 
 def luma(views: Tensor) -> Tensor:
+    """Returns each pixel's grey level: (..., 3, H, W) -> (..., 1, H, W)."""
     red, green, blue = views.split(1, dim=-3)
     return 0.299 * red + 0.587 * green + 0.114 * blue
 

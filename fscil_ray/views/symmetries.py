@@ -22,12 +22,13 @@ def symmetric_views(images: Tensor, views: Views) -> Tensor:
 
 
 def view_count(views: Views) -> int:
+    """Returns how many views of an image this setting gives."""
     turns = len(TURNS.get(views, [0]))
     return 2 * turns if views in MIRRORED else turns
 
 
 def freely_rotated(images: Tensor, uniform: Uniform) -> Tensor:
-    """Each by its own angle. The corners continue the border."""
+    """Turns each image by its own random angle. The corners continue the border."""
     angle = 2 * torch.pi * uniform()
     cos, sin, zero = angle.cos(), angle.sin(), torch.zeros_like(angle)
     matrices = torch.stack([cos, -sin, zero, sin, cos, zero], 1).view(-1, 2, 3)

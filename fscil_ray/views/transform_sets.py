@@ -51,6 +51,7 @@ def check_transforms(transforms: str | list[str]) -> list[str]:
 
 
 def for_grey_images(transforms: Sequence[str]) -> list[str]:
+    """Replaces the channel shifts, which would leave a grey image as it is."""
     steps = (name.split("+") for name in transforms)
     names = ("+".join(GREY_SUBSTITUTES.get(step, step) for step in name) for name in steps)
     return list(dict.fromkeys(names))

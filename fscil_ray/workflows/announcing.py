@@ -20,6 +20,7 @@ log = logging.getLogger(__name__)
 
 
 def announce_protocol(config: Config, job: Job) -> None:
+    """Says how the classes and images are divided."""
     split = job.split
     log.info(
         f"Protocol {config.protocol.name or '(custom)'}: {split.protocol.describe()}; "
@@ -32,6 +33,7 @@ def announce_protocol(config: Config, job: Job) -> None:
 
 
 def announce_methods(config: Config, jobs: list[Job]) -> None:
+    """Says how each method will run, and which given settings none uses."""
     for job in (job for job in jobs if job.seed == 0):
         method, recipe, training = job.method, job.recipe, "no training"
         if recipe:

@@ -58,7 +58,7 @@ class Workspace:
 
     @contextmanager
     def this_process(self) -> Iterator[ThisProcess]:
-        """In place of a cluster. Methods seed torch, so the caller's random state is put back."""
+        """Yields a stand-in for a cluster, and puts the caller's random state back after."""
         with torch.random.fork_rng(devices=[]):
             yield ThisProcess(this_machine(), self.tasks)
 
