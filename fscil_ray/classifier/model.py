@@ -110,7 +110,7 @@ class Classifier:
         }
 
     def class_sums(self) -> tuple[Tensor, Tensor] | None:
-        """Adds up the values of each class: (images, ...) -> (classes, ...)."""
+        """Gives each class's sum of vectors and their count, if the head averages its images."""
         head = self._known.head
         return (head.state["sums"].flatten(1), head.state["counts"]) if head.averages else None
 

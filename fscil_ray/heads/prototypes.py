@@ -98,6 +98,7 @@ class PrototypeHead:
 
 
 def class_sums(values: Tensor, labels: Tensor) -> Tensor:
+    """Adds up the values of each class: (images, ...) -> (classes, ...)."""
     sums = values.new_zeros(int(labels.max()) + 1, *values.shape[1:])
     return sums.index_add(0, labels, values)
 

@@ -18,7 +18,7 @@ from fscil_ray.search.space import find_space, read_space
 
 ROOT = Path(__file__).parents[2]
 # In this order, as later pages use what earlier ones have made.
-PAGES = ["README.md", *(f"docs/{n}.md" for n in ("guide", "classifier", "sweeps", "settings"))]
+PAGES = ["README.md", *(f"docs/{n}.md" for n in ("guide", "classifier", "sweeps", "python"))]
 PAGES += ["docs/extending.md", "docs/reports.md"]
 ONLY_CHECKED = {str(page.relative_to(ROOT)) for page in ROOT.glob("docs/*.md")} - set(PAGES)
 NEEDS_MORE = {"--address", "fetch", "demo"}  # a cluster or a network; each has a test of its own
