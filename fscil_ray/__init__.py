@@ -8,6 +8,7 @@ from fscil_ray.version import VERSION
 
 if TYPE_CHECKING:
     from fscil_ray.classifier.model import Classifier
+    from fscil_ray.outputs.inventory import list_runs
     from fscil_ray.outputs.run_folder import open_run
     from fscil_ray.outputs.sweep_folder import open_sweep
     from fscil_ray.reporting.report import Report
@@ -28,6 +29,7 @@ __all__ = [
     "check",
     "fetch",
     "fit",
+    "list_runs",
     "open_run",
     "open_sweep",
     "plan_sweep",
@@ -48,6 +50,7 @@ _HOMES = {
     "run": "workflows.run",
     "sweep": "workflows.sweep",
     "plan_sweep": "workflows.sweep",
+    "list_runs": "outputs.inventory",
     "open_run": "outputs.run_folder",
     "open_sweep": "outputs.sweep_folder",
 }

@@ -3,8 +3,9 @@
 import json
 import sys
 import tempfile
+from dataclasses import asdict
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 from typer import Argument, Option, Typer
 
@@ -29,13 +30,15 @@ commands = Typer()
 
 @commands.command(epilog="Example: fscil demo --out runs/demo")
 def demo(
-    out: Annotated[Path | None, Option(metavar="DIR", help="Keep the results here.")] = None,
+    out: Annotated[
+        Path | None,
+        Option(metavar="DIR", help="Where to write the results. Default: a new temporary folder."),
+    ] = None,
 ) -> None:
-    """Run a small sweep on generated images, and retrain its winner."""
+    """Run a small sweep on generated images, retrain its winner, and write a report."""
     from fscil_ray.workflows.demo import demo as run_demo
 
-    with tempfile.TemporaryDirectory() as temporary:
-        run_demo(out or Path(temporary))
+    run_demo(out or Path(tempfile.mkdtemp(prefix="fscil-demo-")))
 
 
 @commands.command(epilog="Example: fscil run images --out runs/a --protocol emds7 --method fgde")
@@ -200,6 +203,13 @@ def report(
     models: Annotated[
         bool, Option(help="Draw activation maps and embedding plots, which take longest.")
     ] = True,
+    names: Annotated[
+        Path | None, Option(metavar="FILE", help="Display names, order and citations, as YAML.")
+    ] = None,
+    spread: Annotated[
+        Literal["draws", "seeds"],
+        Option(help="Take ± over the draws of all seeds, or over the seeds' means alone."),
+    ] = "draws",
     force: Force = False,
     cache: UseCache = True,
 ) -> None:
@@ -209,13 +219,37 @@ def report(
     from fscil_ray.reporting.writing import FOLDER, PAGE
 
     result = fscil_ray.report(
-        *folders, out=out, methods=method or (), data=data, models=models, force=force, cache=cache
+        *folders,
+        out=out,
+        methods=method or (),
+        data=data,
+        models=models,
+        names=names,
+        spread=spread,
+        force=force,
+        cache=cache,
     )
     show(result.headlines())
     for line in result.missing:
         print(f"Missing: {line}", file=sys.stderr)
     place = locate(out or folders[0])
     show([f"Wrote {place / PAGE}, and its figures and tables in {place / FOLDER}."])
+
+
+@commands.command(epilog="Example: fscil runs runs --json")
+def runs(
+    folder: Annotated[str, Argument(metavar="[DIR]", help="Where to look.")] = ".",
+    as_json: AsJson = False,
+) -> None:
+    """List past runs and sweeps, with their data, methods, state and result."""
+    from fscil_ray.console.printing import show
+    from fscil_ray.tables.past_runs import past_runs_table
+
+    found = fscil_ray.list_runs(folder)
+    if as_json:
+        print(json.dumps([asdict(past) for past in found], indent=2))
+    else:
+        show(past_runs_table(found, folder))
 
 
 @commands.command(epilog="Example: fscil methods --json")

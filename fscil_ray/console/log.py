@@ -22,6 +22,7 @@ class _QuietFile(logging.FileHandler):
 
 @contextmanager
 def handled_by(handler: logging.Handler, name: str) -> Iterator[None]:
+    """Gives all of a logger's messages to the handler, and none to its parents."""
     logger = logging.getLogger(name)
     level, propagate = logger.level, logger.propagate
     logger.addHandler(handler)
@@ -37,7 +38,7 @@ def handled_by(handler: logging.Handler, name: str) -> Iterator[None]:
 
 @contextmanager
 def logging_to(path: Location) -> Iterator[None]:
-    """Appends. A remote log is brought up to date when the command ends."""
+    """Appends messages to a log file. A remote one is brought up to date at the end."""
     with ExitStack() as stack:
         local = stack.enter_context(_local_copy(path)) if isinstance(path, RemotePath) else path
         handler = stack.enter_context(closing(_QuietFile(local, encoding="utf-8")))

@@ -56,6 +56,7 @@ def _terminal_cells(prediction: Prediction) -> list[Text]:
 
 
 def print_json(predictions: Iterable[Prediction]) -> None:
+    """Prints predictions as a JSON list, each as it arrives."""
     separator = "["
     for prediction in predictions:
         entry = {

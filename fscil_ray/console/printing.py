@@ -10,6 +10,7 @@ PIPED_WIDTH = 200
 
 
 def show(parts: Iterable[RenderableType]) -> None:
+    """Prints tables and lines of text."""
     console = Console(markup=False, emoji=False, highlight=False)
     if not console.is_terminal:
         console.width = PIPED_WIDTH

@@ -9,6 +9,7 @@ from fscil_ray.tables.effects import effects
 
 
 def sweep_json(sweep: Sweep) -> dict[str, Any]:
+    """Returns all that `fscil best` shows, as plain values."""
     ranked, winner = [_entry(trial) for trial in sweep.ranked], sweep.best_config
     return {
         "objective": sweep.objectives[0],

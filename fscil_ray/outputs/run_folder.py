@@ -45,11 +45,16 @@ class Run:
         """A row for each method, seed and draw."""
         return self.table("summary")
 
-    def title(self, method: str) -> str:
+    @property
+    def has_results(self) -> bool:
+        return (self.folder / "split.parquet").exists()  # the last table to be written
+
+    def title(self, method: str, shown_as: str | None = None) -> str:
         """The method's name, with the marks of whatever sets its rows apart."""
         facts = self.manifest.methods[method]
+        name = (facts.title or method).replace(method, shown_as or method, 1)
         marks = {"†": facts.trains_in_sessions, "‡": self.has_seen_the_classes(method)}
-        return " ".join([facts.title or method, *(m for m, applies in marks.items() if applies)])
+        return " ".join([name, *(m for m, applies in marks.items() if applies)])
 
     def is_pretrained(self, method: str) -> bool:
         facts = self.manifest.methods[method]
@@ -73,6 +78,13 @@ class Run:
 
     def table(self, name: str) -> pa.Table:
         return read_table(self.folder / f"{name}.parquet")
+
+    def _repr_html_(self) -> str:
+        """Lets a notebook show its tables."""
+        from fscil_ray.tables.notebook import as_html
+        from fscil_ray.tables.run import run_tables
+
+        return as_html(run_tables(self) if self.has_results else ["It has no results yet."])
 
 
 def open_run(folder: AnyPath | Location) -> Run:

@@ -64,6 +64,13 @@ class Sweep:
             check_replaceable(file, kind="winner", force=force)
         write_output(file, content, "winner")
 
+    def _repr_html_(self) -> str:
+        """Lets a notebook show its tables."""
+        from fscil_ray.tables.notebook import as_html
+        from fscil_ray.tables.sweep import sweep_tables
+
+        return as_html(sweep_tables(self))
+
 
 def open_sweep(folder: AnyPath | Location) -> Sweep:
     """Opens the `--out` of a sweep, finished or not."""

@@ -23,7 +23,7 @@ class Answers:
 
 
 def read_answers(run: Run, tests: pa.Table) -> dict[str, Answers]:
-    """By method, with the images in the order of `tests`, which are rows of the split."""
+    """Reads each method's answers, with the images in the order of `tests`, the split's rows."""
     classes, methods = run.manifest.identity["protocol.classes"], list(run.manifest.methods)
     labels, paths = _places(tests["label"], classes), tests["path"].to_pylist()
     seeds, draws = (compute.max(run.summary[axis]).as_py() + 1 for axis in ("seed", "draw"))

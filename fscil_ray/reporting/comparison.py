@@ -4,7 +4,8 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
+from pathlib import PurePath
+from typing import Any, Literal
 
 import numpy as np
 import pyarrow as pa
@@ -15,9 +16,13 @@ from fscil_ray.config.sources import flatten
 from fscil_ray.outputs.manifests import MethodFacts
 from fscil_ray.outputs.run_folder import OVERALL_METRICS, SESSION_METRICS, Run
 from fscil_ray.reporting.answers import Answers, read_answers
-from fscil_ray.tables.table import setting
+from fscil_ray.tables.display_names import NO_NAMES, DisplayNames, position
+from fscil_ray.tables.legends import seeds_by_draws
+from fscil_ray.tables.table import Cited, Measure, setting, spread
 
 ALWAYS_TOLD_APART = ("image_size", "protocol.resize", "data.margin", "data.range", "data.channels")
+
+Spread = Literal["draws", "seeds"]  # what ± is taken over: every seed's draws, or the seeds' means
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,6 +39,8 @@ class Entry:
     classes_seen: list[int]  # after each session
     details: tuple[str, ...] = ()  # what tells it from the other entries
     shows_backbone: bool = False  # in figures; tables have a column for it
+    names: DisplayNames = NO_NAMES
+    spread: Spread = "draws"
 
     @property
     def facts(self) -> MethodFacts:
@@ -44,17 +51,35 @@ class Entry:
         return self.answers.confusion
 
     @property
-    def name(self) -> str:
-        title = self.run.title(self.method)
-        return title + f" ({', '.join(self.details)})" * bool(self.details)
+    def name(self) -> Cited:
+        """Returns its name in tables."""
+        shown = self.names.method(self.method)
+        title = self.run.title(self.method, shown)
+        return Cited(f"{title} ({', '.join(self.details)})" if self.details else title, shown.key)
+
+    @property
+    def backbone_name(self) -> Cited:
+        return self.names.backbone(self.backbone)
 
     @property
     def label(self) -> str:
-        return self.name + f" on {self.backbone}" * self.shows_backbone
+        """Returns its name in figures."""
+        return f"{self.name} on {self.backbone_name}" if self.shows_backbone else str(self.name)
+
+    @property
+    def position(self) -> int:
+        """Returns its method's place in the names file."""
+        return position(self.names.methods, self.method)
+
+    @property
+    def repeats(self) -> str:
+        """Says how many seeds and draws it has."""
+        accuracy = self.overall["accuracy"]
+        return seeds_by_draws(int(np.isfinite(accuracy[:, 0]).sum()), accuracy.shape[1])
 
     @property
     def has_random_weights(self) -> bool:
-        """Whether another seed would give it another backbone."""
+        """Tells whether another seed would give it another backbone."""
         return bool(self.facts.train) or not self.run.is_pretrained(self.method)
 
     @property
@@ -65,8 +90,14 @@ class Entry:
         return {key: identity.get(key) for key in shared} | flatten(own)
 
     def after_session(self, number: int) -> np.ndarray:
-        """A seed's draws share session 0, which therefore counts once."""
+        """Returns (seeds, draws) accuracies. A seed's draws share session 0, which counts once."""
         return self.accuracies[:, : None if number else 1, number]
+
+    def measure(self, values: np.ndarray) -> Measure:
+        """Returns the mean and deviation of (seeds, draws)."""
+        if self.spread == "seeds":
+            values = values.mean(1)
+        return spread(values[~np.isnan(values)].tolist())
 
 
 @dataclass(frozen=True, eq=False)
@@ -77,6 +108,25 @@ class Comparison:
     @property
     def identity(self) -> dict[str, Any]:
         return self.entries[0].run.manifest.identity
+
+    @property
+    def listed(self) -> list[Entry]:
+        """Returns the entries in the order of the names file, and after those the best first."""
+        return sorted(self.entries, key=lambda entry: entry.position)
+
+    @property
+    def others(self) -> list[Entry]:
+        """Returns the listed entries without the best."""
+        return [entry for entry in self.listed if entry is not self.entries[0]]
+
+    @property
+    def data(self) -> str:
+        """Returns the name of the data's folder or table."""
+        return PurePath(self.entries[0].run.manifest.data).name
+
+    @property
+    def fingerprint(self) -> str:
+        return self.identity["data_fingerprint"]
 
     @property
     def runs(self) -> list[Run]:
@@ -96,15 +146,17 @@ class Comparison:
 
     @cached_property
     def paths(self) -> dict[tuple[str, str], list[str]]:
-        """By role and class."""
+        """Returns the images' paths, by role and class."""
         found = defaultdict(list)
         for row in self.images.to_pylist():
             found[row["role"], row["label"]].append(row["path"])
         return found
 
 
-def comparisons(runs: Iterable[Run]) -> list[Comparison]:
-    """One for each split, and another for the methods whose weights may have seen its classes."""
+def comparisons(
+    runs: Iterable[Run], names: DisplayNames = NO_NAMES, spread: Spread = "draws"
+) -> list[Comparison]:
+    """Sorts the runs' methods by split, and apart if their weights may have seen its classes."""
     entries, splits = defaultdict[tuple[str, bool], list[Entry]](list), {}
     for run in runs:
         identity, split = run.manifest.identity, run.table("split")
@@ -113,7 +165,9 @@ def comparisons(runs: Iterable[Run]) -> list[Comparison]:
         # The same first draw from the same images implies the same further seeds and draws.
         key = key_of(identity["data_fingerprint"], identity["protocol.classes"], first.to_pydict())
         for entry in _entries(run, tests=first.filter(compute.field("role") == "test")):
-            entries[key, run.has_seen_the_classes(entry.method)].append(entry)
+            entries[key, run.has_seen_the_classes(entry.method)].append(
+                replace(entry, names=names, spread=spread)
+            )
         splits[key] = first
     return [
         Comparison(_ranked(_told_apart(entries[key, has_seen])), split)
@@ -158,8 +212,9 @@ def _told_apart(entries: Sequence[Entry]) -> Iterator[Entry]:
     for entry in entries:
         namesakes = [e for e in entries if (e.name, e.backbone) == (entry.name, entry.backbone)]
         keys = dict.fromkeys([*general, *_differing(namesakes)])
-        details = [f"{key.rpartition('.')[2]}={setting(entry.settings.get(key))}" for key in keys]
-        if (twins := [e.run.folder for e in namesakes if e.settings == entry.settings])[1:]:
+        details = [f"{entry.names.setting(key)}={setting(entry.settings.get(key))}" for key in keys]
+        twins = [e.run.folder for e in namesakes if e.settings == entry.settings]
+        if len(twins) > 1:
             is_unique = [folder.name for folder in twins].count(entry.run.folder.name) == 1
             details.append(entry.run.folder.name if is_unique else str(entry.run.folder))
         yield replace(entry, details=tuple(details), shows_backbone=several_backbones)

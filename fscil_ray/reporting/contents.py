@@ -3,7 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -19,6 +19,7 @@ from fscil_ray.reporting.figures import classes, methods, pictures, sweeps
 from fscil_ray.reporting.figures.style import Drawing, ReportFigure
 from fscil_ray.reporting.images import RunImages
 from fscil_ray.reporting.paragraphs import run_paragraph, sweep_paragraph
+from fscil_ray.tables.display_names import NO_NAMES, DisplayNames
 from fscil_ray.tables.effects import effects
 from fscil_ray.tables.sweep import remarks, result_tables
 from fscil_ray.tables.table import Table
@@ -41,22 +42,38 @@ class Topic:
     parts: dict[str, Table | Chart | str] = field(default_factory=dict)  # by their files' names
     folded: dict[str, Table] = field(default_factory=dict)  # too long to show at once
 
+    def about(self, data: str) -> "Topic":
+        """Returns the topic with the data set's name in each table's title and each caption."""
 
-def sweep_topics(sweep: Sweep) -> Iterator[Topic]:
-    yield Topic("Set-up", {"set-up": sweep_paragraph(sweep), "state": "\n".join(remarks(sweep))})
+        def named(part: Table | Chart | str) -> Table | Chart | str:
+            if isinstance(part, Chart):
+                return replace(part, caption=f"{data}: {part.caption}")
+            return titled(part) if isinstance(part, Table) else part
+
+        def titled(table: Table) -> Table:
+            return replace(table, title=f"{data}: {table.title}")
+
+        parts = {name: named(part) for name, part in self.parts.items()}
+        return Topic(self.title, parts, {name: titled(each) for name, each in self.folded.items()})
+
+
+def sweep_topics(sweep: Sweep, names: DisplayNames) -> Iterator[Topic]:
+    """Yields what a report holds of a sweep."""
+    state = "\n".join(remarks(sweep))
+    yield Topic("Set-up", {"set-up": sweep_paragraph(sweep, names), "state": state})
     if not sweep.ranked:
         return
-    parts: dict[str, Table | Chart | str] = {**result_tables(sweep)}
+    parts: dict[str, Table | Chart | str] = {**result_tables(sweep, names=names)}
     parts["history"] = Chart(
         partial(sweeps.history, sweep), "Each trial's score, and as a line the best so far."
     )
     if effects(sweep):
         parts["effect-plot"] = Chart(
-            partial(sweeps.setting_effects, sweep),
+            partial(sweeps.setting_effects, sweep, names),
             "Each setting's effect, allowing for the others. In brackets, the number of trials.",
         )
         parts["importance"] = Chart(
-            partial(sweeps.importance, sweep),
+            partial(sweeps.importance, sweep, names),
             "How much each setting explains, allowing for the others and for noise.",
         )
     parts["pareto-plot"] = Chart(
@@ -68,6 +85,7 @@ def sweep_topics(sweep: Sweep) -> Iterator[Topic]:
 @dataclass
 class ComparisonContents:
     comparison: Comparison
+    data_name: str
     methods: Sequence[str]  # to show in detail; if none, the best few
     data: Path | None  # where the images have moved
     board: ProgressBoard
@@ -80,7 +98,8 @@ class ComparisonContents:
         place = self.data or next((path for path in places if path.exists()), places[0])
         self.images = RunImages(place, self.comparison.identity)
         entries = self.comparison.entries
-        self.detailed = [e for e in entries if e.method in self.methods] or entries[:IN_DETAIL]
+        chosen = [e for e in entries if e.method in self.methods] or entries[:IN_DETAIL]
+        self.detailed = sorted(chosen, key=lambda entry: entry.position)
         self.slugs = _slugs(entries)
 
     def topics(self, with_models: bool) -> Iterator[Topic]:
@@ -88,13 +107,13 @@ class ComparisonContents:
         yield self._accuracy()
         if published := tables.published(comparison):
             yield Topic("Published figures", {"published": published})
-        if comparison.entries[1:]:
+        if len(comparison.entries) > 1:
             yield self._differences()
         yield self._classes()
-        if trained := [entry for entry in comparison.entries if entry.curves]:
+        if trained := [entry for entry in comparison.listed if entry.curves]:
             yield self._training(trained)
         yield self._images(with_models)
-        paragraphs = (run_paragraph(comparison, run) for run in comparison.runs)
+        paragraphs = (run_paragraph(comparison, run, self.data_name) for run in comparison.runs)
         yield Topic("Set-up", {"set-up": "\n\n".join(paragraphs)})
 
     def _accuracy(self) -> Topic:
@@ -119,7 +138,7 @@ class ComparisonContents:
                 "differences": tables.against_best(comparison),
                 "difference-plot": Chart(partial(methods.differences, comparison), caption),
             },
-            {"all-pairs": tables.all_pairs(comparison)} if comparison.entries[2:] else {},
+            {"all-pairs": tables.all_pairs(comparison)} if len(comparison.entries) > 2 else {},
         )
 
     def _classes(self) -> Topic:
@@ -132,7 +151,7 @@ class ComparisonContents:
             )
             for entry in self.detailed
         }
-        if comparison.entries[1:]:
+        if len(comparison.entries) > 1:
             charts["confusion"] = Chart(
                 partial(classes.confusion_grid, comparison), f"All confusion matrices. {scope}"
             )
@@ -156,6 +175,11 @@ class ComparisonContents:
                 partial(methods.training_accuracy, scored),
                 f"On each method's own augmented views and labels, so no ranking. {scope}",
             )
+        if validated := [entry for entry in trained if methods.HELD_OUT in entry.curves]:
+            parts["validation-accuracy"] = Chart(
+                partial(methods.validation_accuracy, validated),
+                f"After each epoch, on validation images that no training has seen. {scope}",
+            )
         return Topic("Training", parts)
 
     def _images(self, with_models: bool) -> Topic:
@@ -172,18 +196,16 @@ class ComparisonContents:
             "A training image, and its DCT bands at several cutoffs.",
         )
         if with_models:
-            are_numbered = len(comparison.classes) <= classes.MOST_NAMED
             parts["activation-maps"] = Chart(
                 self._activation_maps,
                 "Bright where the backbone finds the true class, on classes' first test images, "
                 "with seed 0 and draw 0. A map has the backbone's last grid, which is coarse on "
                 "small images. Methods that share a backbone's weights share their maps.",
             )
-            parts["embedding"] = Chart(
-                self._embedding,
-                "t-SNE of test images, with seed 0 and draw 0."
-                + " Numbers mark the classes' medoids." * are_numbered,
-            )
+            caption = "t-SNE of test images, with seed 0 and draw 0."
+            if len(comparison.classes) <= classes.MOST_NAMED:
+                caption += " Numbers mark the classes' medoids."
+            parts["embedding"] = Chart(self._embedding, caption)
         return Topic("Images", parts)
 
     def _activation_maps(self) -> ReportFigure:
@@ -234,7 +256,8 @@ def _examples(comparison: Comparison) -> list[tuple[int, str]]:
 def _slugs(entries: Sequence[Entry]) -> dict[Entry, str]:
     slugs, taken = {}, Counter[str]()
     for entry in entries:
-        slug = "-".join(re.findall(r"[a-z0-9]+", entry.label.lower()))[:80] or "method"
+        label = replace(entry, names=NO_NAMES).label  # a new display name renames no file
+        slug = "-".join(re.findall(r"[a-z0-9]+", label.lower()))[:80] or "method"
         taken[slug] += 1
-        slugs[entry] = slug + f"--{taken[slug]}" * (taken[slug] > 1)
+        slugs[entry] = slug if taken[slug] == 1 else f"{slug}--{taken[slug]}"
     return slugs

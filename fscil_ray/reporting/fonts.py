@@ -9,11 +9,12 @@ OWN_FONT = "DejaVu Sans"
 
 
 def lacking(text: str, family: str = OWN_FONT) -> set[str]:
+    """Returns the signs in `text` that the font does not have."""
     return {sign for sign in set(text) if not sign.isspace() and ord(sign) not in _signs(family)}
 
 
 def fonts_for(signs: set[str]) -> tuple[list[str], set[str]]:
-    """A few families that have these signs between them, and the signs that none has."""
+    """Finds a few families that have these signs between them, and the signs that none has."""
     families: list[str] = []
     while signs and _installed():
         best = min(_installed(), key=lambda family: len(lacking("".join(signs), family)))

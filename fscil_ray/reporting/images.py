@@ -24,7 +24,7 @@ class RunImages:
 
     @cached_property
     def catalog(self) -> Catalog:
-        """As the run read it or, if the images have changed since, as they are now."""
+        """Lists the images as the run did or, if they have changed since, as they are now."""
         if not self.data.exists():
             raise UserError(f"The images are no longer at {self.data}. Give their place as --data.")
         first: Catalog | UserError | None = None
@@ -56,7 +56,7 @@ class RunImages:
         return {sample.path: sample for sample in self.catalog.samples}
 
     def read(self, path: str, size: int) -> np.ndarray:
-        """As the model saw it, apart from the size."""
+        """Reads an image as the model saw it, apart from the size."""
         if path not in self._samples:
             raise UserError(f"{self.data} lacks some of the run's images, such as {path}.")
         sample, resize = self._samples[path], self.identity["protocol.resize"]

@@ -49,7 +49,10 @@ class Estimate:
 
 
 def accuracy_interval(scores: Scores) -> tuple[float, float] | tuple[None, None]:
-    """Accuracies near 0 or 100 are skewed, so the side towards 50 is taken in log odds."""
+    """Returns the 95% interval of a mean accuracy.
+
+    Accuracies near 0 or 100 are skewed, so the side towards 50 is taken in log odds.
+    """
     found = _estimate([(1, scores)])
     if found.mean is None or found.margin is None:
         return None, None
@@ -62,7 +65,7 @@ def accuracy_interval(scores: Scores) -> tuple[float, float] | tuple[None, None]
 
 
 def difference(first: Scores, second: Scores) -> Estimate:
-    """`first` minus `second`, on the seeds and draws that both have."""
+    """Estimates `first` minus `second`, on the seeds and draws that both have."""
     return _estimate([(1, first), (-1, second)])
 
 

@@ -9,6 +9,7 @@ from fscil_ray.outputs.manifests import Manifest
 from fscil_ray.outputs.run_folder import Run
 from fscil_ray.outputs.sweep_folder import Sweep
 from fscil_ray.reporting.comparison import Comparison, Entry
+from fscil_ray.tables.display_names import DisplayNames, in_words, shown
 
 RESIZING = {
     "pad": "padded to squares",
@@ -21,14 +22,15 @@ SHARED = "All methods shared the split, and the base images and shots of each se
 LIBRARIES = {"torch": "PyTorch", "timm": "timm", "ray": "Ray", "optuna": "Optuna"}
 
 
-def run_paragraph(comparison: Comparison, run: Run) -> str:
+def run_paragraph(comparison: Comparison, run: Run, data: str) -> str:
+    """Describes a run's set-up. `data` is its data set's name."""
     entries = [entry for entry in comparison.entries if entry.run is run]
     entries.sort(key=lambda entry: list(run.manifest.methods).index(entry.method))
     identity = run.manifest.identity
     tests = sum(len(comparison.paths["test", name]) for name in comparison.classes)
     size = f" of {identity['image_size']} pixels" if "image_size" in identity else ""
     sentences = [
-        f"We evaluated {_names(entries)} on {_data(run.manifest)}.",
+        f"We evaluated {_names(entries)} on {_data(run.manifest, data)}.",
         _sessions(comparison),
         f"After each session, the test images of all classes seen so far ({tests:,} in the end) "
         "were classified among those classes.",
@@ -43,15 +45,18 @@ def run_paragraph(comparison: Comparison, run: Run) -> str:
     return " ".join(sentences).replace(f"For {_names(entries)}, ", "Throughout, ")
 
 
-def sweep_paragraph(sweep: Sweep) -> str:
+def sweep_paragraph(sweep: Sweep, names: DisplayNames) -> str:
+    """Describes a sweep's set-up."""
     manifest, identity = sweep.manifest, sweep.manifest.identity
     strict = identity.get("selection") == "strict"
     images = "base classes, some held out as mock sessions" if strict else "all classes"
     tested = sum(bool(trial.test) for trial in sweep.trials)
+    searched = [names.setting(key) for key in sweep.searched or ["settings"]]
+    data = shown(names.data, PurePath(manifest.data).name)
     sentences = [
-        f"We searched {_listed(sweep.searched or ['settings'])} on {_data(manifest)}.",
+        f"We searched {_listed(searched)} on {_data(manifest, data)}.",
         f"Of {counted(len(sweep.trials), 'trial')}, {len(sweep.ranked)} finished.",
-        f"They were ranked by {sweep.objectives[0].replace('_', ' ')} on validation images of "
+        f"They were ranked by {in_words(sweep.objectives[0])} on validation images of "
         f"{images}, which were reserved from the training side before any shots were drawn.",
         f"Test images were scored once the ranking was final, for {counted(tested, 'trial')}."
         if manifest.finished
@@ -61,11 +66,10 @@ def sweep_paragraph(sweep: Sweep) -> str:
     return " ".join(sentences)
 
 
-def _data(manifest: Manifest) -> str:
+def _data(manifest: Manifest, data: str) -> str:
     identity = manifest.identity
     name = identity.get("protocol.name")
     protocol = f", with a protocol based on {name}" if isinstance(name, str) else ""
-    data = PurePath(manifest.data).name
     return f"{data} (data fingerprint {identity['data_fingerprint'][:12]}){protocol}"
 
 
@@ -87,7 +91,7 @@ def _sessions(comparison: Comparison) -> str:
 
 def _backbone(entry: Entry) -> str:
     pretrained = entry.run.is_pretrained(entry.method)
-    return f"{entry.backbone}, from {'pretrained' if pretrained else 'random'} weights"
+    return f"{entry.backbone_name}, from {'pretrained' if pretrained else 'random'} weights"
 
 
 def _training(entry: Entry) -> str:
@@ -101,9 +105,7 @@ def _training(entry: Entry) -> str:
 
 
 def _repeats(entry: Entry) -> str:
-    accuracy = entry.overall["accuracy"]
-    seeds, draws = int((accuracy[:, 0] >= 0).sum()), accuracy.shape[1]
-    return f"{counted(seeds, 'seed')} x {counted(draws, 'draw')} of the shots"
+    return f"{entry.repeats} of the shots"
 
 
 def _software(manifest: Manifest, *packages: str) -> str:
@@ -125,7 +127,8 @@ def _alike(entries: list[Entry], describe: Callable[[Entry], str]) -> list[tuple
 
 
 def _names(entries: Iterable[Entry]) -> str:
-    return _listed([entry.facts.title or entry.method for entry in entries])
+    titles = (e.run.title(e.method, e.names.method(e.method)) for e in entries)
+    return _listed([title.rstrip(" †‡") for title in titles])
 
 
 def _listed(words: list[str]) -> str:

@@ -15,22 +15,17 @@ from fscil_ray.backbones.attribution import contributions
 from fscil_ray.backbones.backbone import Backbone, to_unit_range
 from fscil_ray.cache.folder import Cache
 from fscil_ray.cache.keys import key_of
-from fscil_ray.config.schema import DataSettings
-from fscil_ray.config.sources import merged_settings
-from fscil_ray.data.copies import COPIES
 from fscil_ray.errors import UserError
 from fscil_ray.experiment.base_model import load_base_model, trained_extra, training_history
 from fscil_ray.experiment.embeddings import compute_embeddings, embed, load_embeddings
 from fscil_ray.experiment.job import Job
 from fscil_ray.experiment.learning import recall, unlearned_draws
-from fscil_ray.experiment.planner import Planner
-from fscil_ray.hardware import CPU, find_cards, local_node, open_card
+from fscil_ray.hardware import CPU, find_cards, open_card
 from fscil_ray.heads.prototypes import class_means
-from fscil_ray.methods.registry import checked_config
-from fscil_ray.outputs.run_folder import CONFIG
 from fscil_ray.progress import ProgressBoard
 from fscil_ray.reporting.comparison import Entry
 from fscil_ray.reporting.images import RunImages
+from fscil_ray.reporting.replanning import Replanner
 from fscil_ray.tensors import tensor_bytes
 
 VERSION = 1  # part of the cache keys
@@ -51,13 +46,13 @@ class Probe:
         return open_card(number=find_cards().first) if self.job.on_gpu else CPU
 
     def activation_maps(self, paths: Sequence[str], size: int) -> np.ndarray:
-        """(images, size, size) from 0 to 1, each for the test image's true class."""
+        """Returns (images, size, size) from 0 to 1, each map for the test image's true class."""
         maps = self._cached(self._activation_maps, paths)
         enlarged = interpolate(maps[:, None], size, mode="bilinear")[:, 0]
         return (enlarged / enlarged.amax((1, 2), keepdim=True).clamp(min=1e-12)).numpy()
 
     def embedding_plot(self, paths: Sequence[str]) -> np.ndarray:
-        """(images, 2): t-SNE of the test images, in the space in which the head compares them."""
+        """Returns (images, 2): t-SNE of test images, in the space where the head compares them."""
         return self._cached(self._embedding_plot, paths).numpy()
 
     def _cached(
@@ -130,48 +125,18 @@ class Probe:
 def probing(
     images: RunImages, board: ProgressBoard, reusing: bool
 ) -> Iterator[Callable[[Entry], Probe]]:
-    """Plans the run again, as its models are in the cache under keys of their inputs."""
-    if images.catalog.fingerprint != images.identity["data_fingerprint"]:
-        raise UserError(f"The images in {images.data} or their labels have changed since the run.")
+    """Yields a function that finds an entry's model in the cache, or raises UserError."""
     with Cache.open().tenancy() as cache:
-        planned: dict[str, list[Job]] = {}
-        nodes = [local_node()]
+        replanner = Replanner(images, cache, board)
 
         def probe(entry: Entry) -> Probe:
-            if (folder := str(entry.run.folder)) not in planned:
-                settings = merged_settings(entry.run.folder / CONFIG, None, None, {"seeds": 1})
-                if len(entry.classes_seen) == 1:  # which release 0.2 did not record
-                    settings["protocol.sessions"] = 0
-                config = checked_config(settings)
-                # A run that knew of no altered copies is split again without looking for any.
-                finds_copies = COPIES in entry.run.manifest.identity
-                reading = DataSettings(**config.data.changes, find_copies=finds_copies)
-                planner = Planner(
-                    replace(images.catalog, settings=reading), cache, board, nodes=lambda: nodes
+            job = replace(replanner.job(entry.run, entry.method, seed=0), draws=1)
+            learns = job.method.learns_in_sessions
+            if job.needs_training or (learns and unlearned_draws(job, "test")):
+                raise UserError(
+                    "Its trained model is not in this cache. Repeat its run into another --out "
+                    "to train it."
                 )
-                planned[folder] = planner.jobs(config, *planner.protocol(config.protocol))
-            [job] = (replace(j, draws=1) for j in planned[folder] if j.method.name == entry.method)
-            # Its model is under the run's own number format, whatever this machine has.
-            facts = entry.run.manifest.methods[entry.method]
-            job = replace(job, precision=facts.precision or job.precision)
-            if job.device == "cuda":
-                job = replace(job, device="auto")
-            job = job.suited_to(nodes)
-            cache.keep(job.model_key, [job.model_key])
-            _check_stored(job, entry)
             return Probe(job, board, reusing)
 
         yield probe
-
-
-def _check_stored(job: Job, entry: Entry) -> None:
-    recorded, weights = (
-        entry.run.manifest.identity.get("weights", ()),
-        job.backbone.weights_digest,
-    )
-    if weights and weights not in recorded:
-        raise UserError(f"The pretrained weights of {job.backbone.name} are not the run's.")
-    if job.needs_training or (job.method.learns_in_sessions and unlearned_draws(job, "test")):
-        raise UserError(
-            "Its trained model is not in this cache. Repeat its run into another --out to train it."
-        )

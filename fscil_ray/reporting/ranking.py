@@ -21,7 +21,7 @@ class Lag:
 
 
 def standings(methods: Sequence[Scores], lower_wins: bool = False) -> list[Standing | None]:
-    """None for a method that has no score, or no rival."""
+    """Ranks each method against the best. One that has no score, or no rival, gets None."""
     sign = -1 if lower_wins else 1
     means = {
         n: sign * np.nanmean(scores.values)
@@ -46,8 +46,10 @@ def standings(methods: Sequence[Scores], lower_wins: bool = False) -> list[Stand
 
 
 def lags(best: Scores, others: Sequence[Scores]) -> list[Lag]:
-    """The best of several close methods owes some of its lead to luck, so each interval's upper
-    end is stretched by how much more luck that takes than to be the better of two.
+    """Estimates how far each of the others lies behind the best.
+
+    The best of several close methods owes some of its lead to luck, so each interval's upper end
+    is stretched by how much more luck that takes than to be the better of two.
     """
     gaps = [difference(scores, best) for scores in others]
     corrected = holm([gap.p for gap in gaps])
@@ -63,7 +65,7 @@ def lags(best: Scores, others: Sequence[Scores]) -> list[Lag]:
 
 
 def holm(p_values: Sequence[float | None]) -> list[float | None]:
-    """Corrected for the number of tests, of which None is not one."""
+    """Corrects p-values for the number of tests, of which None is not one."""
     order = sorted((p, place) for place, p in enumerate(p_values) if p is not None)
     corrected, highest = [*p_values], 0.0
     for rank, (p, place) in enumerate(order):

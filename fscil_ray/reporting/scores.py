@@ -27,6 +27,7 @@ class Scores:
 
 
 def scores(entry: Entry, metric: Metric) -> Scores:
+    """Returns an entry's values of a metric, with what each test image adds to them."""
     if isinstance(metric, int):
         slopes = np.eye(len(entry.classes_seen))[metric]
         return _over_sessions(entry, entry.accuracies[:, :, metric], slopes)

@@ -10,16 +10,17 @@ from fscil_ray.errors import UserError
 from fscil_ray.files import children, read_json, write_json
 from fscil_ray.locations import Location
 from fscil_ray.outputs.replacing import check_replaceable, is_a_users, write_output
+from fscil_ray.reporting.contents import Chart
 from fscil_ray.reporting.fonts import fonts_for
 from fscil_ray.reporting.report import Report
-from fscil_ray.tables.formats import CSV_ENCODING, as_csv, as_latex, as_markdown
+from fscil_ray.tables.formats import CSV_ENCODING, as_csv, as_latex, as_markdown, latex_figure
 from fscil_ray.tables.table import Table, is_bold
 
 PAGE, FOLDER, LISTING = "report.html", "report", ".files.json"
 
 
 def write_report(report: Report, out: Location, force: bool = False) -> None:
-    """Writes nothing if it would replace a file that someone has made or changed."""
+    """Writes the page and its files, or nothing if that would replace a file of the user's."""
     folder, earlier = out / FOLDER, set[str]()
     check_replaceable(out / PAGE, kind="report", force=force)  # before the long drawing
     files = dict(_files(report))
@@ -50,8 +51,10 @@ def _files(report: Report) -> Iterator[tuple[str, bytes]]:
                 report.miss(name, str(error))
             else:
                 yield from ((f"{name}.{kind}", figure.as_bytes(kind)) for kind in ("png", "pdf"))
+                caption = report.parts(Chart)[name].caption
+                yield f"{name}.tex", latex_figure(name, caption).encode(errors="replace")
             advance()
-    latex = {name: as_latex(table) for name, table in report.parts(Table).items()}
+    latex = {name: as_latex(table, name) for name, table in report.parts(Table).items()}
     for name, table in report.parts(Table).items():
         yield f"{name}.tex", latex[name].encode()
         yield f"{name}.md", as_markdown(table).encode()
@@ -63,7 +66,7 @@ def _files(report: Report) -> Iterator[tuple[str, bytes]]:
 
 
 def latex_document(tables: dict[str, str]) -> str:
-    """pdflatex sets Western and Central European names. Others need a font of the system's."""
+    """Returns a document of all the tables, with a system font if pdflatex lacks their signs."""
     signs = set("".join(tables.values()))
     fonts = [r"\usepackage{iftex}", r"\ifPDFTeX\usepackage[T1]{fontenc}\usepackage{lmodern}\fi"]
     if foreign := {sign for sign in signs if sign > "ž"}:

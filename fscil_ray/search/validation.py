@@ -3,10 +3,11 @@
 import math
 from dataclasses import replace
 
-from fscil_ray.config.schema import ProtocolSettings
+from fscil_ray.config.schema import Config, ProtocolSettings
 from fscil_ray.data.division import Division, reserve_validation
 from fscil_ray.data.protocol import Protocol
 from fscil_ray.errors import UserError
+from fscil_ray.experiment.planner import Planner, first_image_size
 from fscil_ray.messages import first_few
 
 
@@ -23,6 +24,14 @@ def mock_protocol(protocol: Protocol, classes: int) -> Protocol:
     base = round(classes * protocol.base_classes / len(protocol.classes))
     kept = protocol.classes[:classes]
     return replace(protocol, classes=kept, base_classes=min(max(2, base), classes - 1))
+
+
+def protocol_of_run(planner: Planner, config: Config) -> tuple[Protocol, Division]:
+    """Plans a run's protocol. It reserves validation images only for `validation_curve`."""
+    protocol, division = planner.protocol(config.protocol, first_image_size(config))
+    if config.validation_curve:
+        division = with_validation(division, protocol, config.protocol)
+    return protocol, division
 
 
 def with_validation(division: Division, protocol: Protocol, settings: ProtocolSettings) -> Division:

@@ -23,7 +23,7 @@ class Part:
 
 
 def additive_parts(scores: np.ndarray, terms: Mapping[str, np.ndarray]) -> dict[str, Part]:
-    """Each setting's part. `terms` has its columns, (trials, columns), each with a mean of zero."""
+    """Fits each setting's part. `terms` has its columns, (trials, columns), each of mean zero."""
     fit = _Fit(scores, terms)
     return {name: Part(points, fit.doubt(name)) for name, points in fit.points.items()}
 

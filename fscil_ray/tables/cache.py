@@ -11,6 +11,7 @@ from fscil_ray.tables.table import table
 
 
 def cache_tables(usage: dict[str, Any]) -> Iterator[RenderableType]:
+    """Yields what the cache holds, and where."""
     if "freed" in usage:
         rest = " Running commands are using the rest." if usage["bytes"] else ""
         yield f"Freed {decimal(usage['freed'])}.{rest}"

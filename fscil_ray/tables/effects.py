@@ -44,7 +44,7 @@ class _Varied:
 
 
 def effects(sweep: Sweep) -> list[Effect]:
-    """Each setting's effect on the finished trials' scores, most important first."""
+    """Estimates each setting's effect on the finished trials' scores, most important first."""
     finished = sorted(sweep.ranked, key=lambda trial: trial.number)
     scores = np.array([trial.objective for trial in finished])
     varied, found = {}, []

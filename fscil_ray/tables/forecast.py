@@ -12,6 +12,7 @@ from fscil_ray.tables.table import table
 
 
 def forecast_tables(forecast: Forecast) -> Iterator[RenderableType]:
+    """Yields the planned trials, and what they need."""
     searched, planned = forecast.searched, forecast.trials
     if planned:
         yield table(

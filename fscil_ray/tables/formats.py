@@ -5,7 +5,7 @@ import io
 import re
 from collections.abc import Iterator
 
-from fscil_ray.tables.table import Measure, Table, is_bold, mark_of
+from fscil_ray.tables.table import Cited, Measure, Table, is_bold, mark_of
 
 CSV_ENCODING = "utf-8-sig"  # without the byte-order mark, Excel garbles accents
 MOST_ROWS_ON_A_PAGE = 45
@@ -23,17 +23,18 @@ LATEX_SIGNS = str.maketrans(
         "±": r"$\pm$",
         "≈": r"$\approx$",
         "†": r"\dag{}",
+        "‡": r"\ddag{}",
     }
 )
 
 
 def spreadsheet_text(text: str) -> str:
-    """A spreadsheet would run a cell that starts like a formula."""
+    """Escapes a cell that starts like a formula, which a spreadsheet would run."""
     return "'" + text if text.startswith(("=", "+", "-", "@", "\t", "\r")) else text
 
 
 def as_csv(table: Table) -> str:
-    """Numbers are not rounded for reading, and deviations and standings have their own columns."""
+    """Writes a table as CSV: unrounded, with columns of their own for deviations and standings."""
 
     def columns() -> Iterator[list[object]]:
         given = list(zip(map(_one_line, table.headers), *table.rows, strict=True))
@@ -54,8 +55,12 @@ def as_csv(table: Table) -> str:
 
 
 def as_markdown(table: Table) -> str:
+    """Writes a table as Markdown, with citations as Pandoc reads them."""
+
     def text(cell: object) -> str:
         escaped = re.sub(r"[\\`*_\[\]<>|$&~:@]", r"\\\g<0>", _one_line(cell))
+        if isinstance(cell, Cited) and cell.key:
+            escaped += f" [{'; '.join('@' + key.strip() for key in cell.key.split(','))}]"
         return f"**{escaped}**" if is_bold(cell) else escaped + mark_of(cell)
 
     rule = ["---" if table.holds_words(n) else "---:" for n in range(len(table.headers))]
@@ -64,14 +69,16 @@ def as_markdown(table: Table) -> str:
     return "\n\n".join(filter(None, [text(table.title), body, text(table.note)])) + "\n"
 
 
-def as_latex(table: Table) -> str:
-    """Needs the packages booktabs, graphicx and longtable."""
+def as_latex(table: Table, label: str | None = None) -> str:
+    """Writes a table as LaTeX, for the packages booktabs, graphicx and longtable."""
 
     def line(cells: list) -> str:
         return " & ".join(map(_latex_cell, cells)) + r" \\"
 
     columns = "".join("l" if table.holds_words(n) else "r" for n in range(len(table.headers)))
     caption = rf"\caption{{{_latex_text(f'{table.title}. {table.note}')}}}"
+    if label:
+        caption += rf"\label{{tab:{label}}}"
     head = [r"\toprule", line(table.headers), r"\midrule"]
     body = [*map(line, table.rows), r"\bottomrule"]
     if len(table.rows) > MOST_ROWS_ON_A_PAGE:
@@ -85,8 +92,21 @@ def as_latex(table: Table) -> str:
     return "\n".join(lines) + "\n"
 
 
+def latex_figure(name: str, caption: str) -> str:
+    """Returns a captioned and labelled figure that includes `name`.pdf."""
+    lines = [
+        r"\begin{figure}[htbp]\centering",
+        rf"\includegraphics[width=\linewidth,height=0.8\textheight,keepaspectratio]{{{name}.pdf}}",
+        rf"\caption{{{_latex_text(caption)}}}\label{{fig:{name}}}",
+        r"\end{figure}",
+    ]
+    return "\n".join(lines) + "\n"
+
+
 def _latex_cell(cell: object) -> str:
     text = _latex_text(cell)
+    if isinstance(cell, Cited) and cell.key:
+        text += rf"~\cite{{{cell.key}}}"
     if isinstance(cell, Measure) and cell.value is not None:
         text = re.sub("^-", "$-$", text)
     if mark := mark_of(cell):

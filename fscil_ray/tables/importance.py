@@ -8,7 +8,7 @@ TREES, DEPTH = 32, 8  # its time grows with the leaves, and a sweep may have 100
 
 
 def importances(scores: np.ndarray, places: Mapping[str, np.ndarray]) -> dict[str, float]:
-    """The share of the scores' variance, in percent, that each setting explains on its own.
+    """Returns the percentage of the scores' variance that each setting explains on its own.
 
     `places` has the rank of each trial's value. Ranks give each value that was tried equal weight.
     """

@@ -11,6 +11,7 @@ from fscil_ray.tables.table import table
 
 
 def method_facts() -> list[dict[str, Any]]:
+    """Describes each known method, for JSON."""
     return [
         {
             "name": name,
@@ -28,6 +29,7 @@ def method_facts() -> list[dict[str, Any]]:
 
 
 def method_rows() -> Iterator[list[str]]:
+    """Yields a table's row for each known method."""
     for facts in method_facts():
         doings = {"trains": facts["trains_in_sessions"], "replays": facts["replays_images"]}
         sessions = ", ".join(doing for doing, does in doings.items() if does)
@@ -42,6 +44,7 @@ def method_rows() -> Iterator[list[str]]:
 
 
 def method_table() -> Iterator[RenderableType]:
+    """Yields the table of methods, and its footnote."""
     headers = ["method", "source", "status", "stores", "backbone in sessions", "departures"]
     yield table("Methods", headers, method_rows())
     yield BREAKS_EMDS7

@@ -14,6 +14,7 @@ MOST_PAIRS, MOST_SUSPECTS = 10, 20
 
 
 def class_table(model: Classifier) -> Table:
+    """Tabulates a model's classes."""
     title = f"{len(model.classes)} classes in {model.folder.name}"
     return table(title, ["class", "images"], model.classes.items())
 

@@ -21,7 +21,7 @@ class Reproduction:
 
 
 def published_table(rows: Iterable[Reproduction]) -> Table | None:
-    """None unless some method has published figures for the run's protocol."""
+    """Tabulates the methods that have published figures, or returns None if none has."""
     known = [(row, row.published) for row in rows if row.published]
     if not known:
         return None

@@ -6,8 +6,8 @@ from typing import Any
 
 from rich.console import RenderableType
 
-from fscil_ray.messages import counted
 from fscil_ray.outputs.run_folder import Run
+from fscil_ray.tables.legends import definitions, seeds_by_draws, usual_and_exceptions
 from fscil_ray.tables.published import Reproduction, published_table
 from fscil_ray.tables.table import spread, table
 
@@ -35,6 +35,7 @@ Rows = list[dict[str, Any]]
 
 
 def run_tables(run: Run) -> Iterator[RenderableType]:
+    """Yields each method's table of sessions, then the summary and any published figures."""
     titles = {name: run.title(name) for name in run.manifest.methods}
     # A seed's draws share session 0, and would give it a deviation that is too small.
     results = [row for row in run.results.to_pylist() if row["session"] or not row["draw"]]
@@ -47,11 +48,12 @@ def run_tables(run: Run) -> Iterator[RenderableType]:
                 for key, draws in _grouped(rows, "session", "classes").items()
             ),
         )
-    summaries, seeds = run.summary.to_pylist(), counted(run.manifest.identity["seeds"], "seed")
-    headings = {
-        False: f"Mean ± deviation over n draws, from {seeds}",
-        True: "With pretrained weights",
-    }
+    summaries = run.summary.to_pylist()
+    repeats = usual_and_exceptions(
+        (titles[method], _repeats(rows))
+        for (method,), rows in _grouped(summaries, "method").items()
+    )
+    headings = {False: f"Mean ± deviation over {repeats}", True: "With pretrained weights"}
     for has_seen, heading in headings.items():
         chosen = [row for row in summaries if run.has_seen_the_classes(row["method"]) == has_seen]
         lines = [
@@ -60,15 +62,20 @@ def run_tables(run: Run) -> Iterator[RenderableType]:
         ]
         if lines:
             yield table(heading, ["method", "backbone", "n", *SUMMARY_ROWS.values()], lines)
+    yield definitions(SUMMARY_ROWS.values())
     yield from footnotes(titles.values())
     if published := published_table(_reproductions(run, results)):
         yield published
 
 
 def footnotes(titles: Iterable[str]) -> list[str]:
-    """What the marks in these titles mean."""
+    """Explains the marks that these titles have."""
     marks = "".join(titles)
     return [note for note in (BREAKS_EMDS7, HAS_SEEN) if note[0] in marks]
+
+
+def _repeats(rows: Rows) -> str:
+    return seeds_by_draws(len(_grouped(rows, "seed")), len(_grouped(rows, "draw")))
 
 
 def _reproductions(run: Run, results: Rows) -> Iterator[Reproduction]:

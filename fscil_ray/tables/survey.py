@@ -13,6 +13,7 @@ SHOWN_DUPLICATES = 20
 
 
 def survey_tables(survey: Survey) -> Iterator[RenderableType]:
+    """Yields what a check found: classes, formats, protocols, copies and unreadable files."""
     images = counted(sum(survey.classes.values()), "image")
     yield table(
         f"{images} in {len(survey.classes)} classes", ["class", "images"], survey.classes.items()
@@ -58,6 +59,6 @@ def _duplicates(survey: Survey) -> Iterator[str]:
         lines = [
             first_few(each.paths) + ("" if each.same_bytes else " (mirrored, turned or re-saved)")
             for each in survey.duplicates
-            if bool(each.classes[1:]) == is_across
+            if (len(each.classes) > 1) == is_across
         ]
         yield f"Duplicates {heading}:{bullets(lines, SHOWN_DUPLICATES) or ' none.'}"

@@ -4,6 +4,7 @@ import statistics
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from enum import StrEnum
+from html import escape
 
 import rich.table
 from rich import box
@@ -26,6 +27,17 @@ class Standing(StrEnum):
 MARKS: dict[Standing | None, str] = {Standing.NOT_SEPARATED: "≈", Standing.UNTESTED: "?"}
 
 
+class Cited(str):
+    """A name, with the BibTeX key that LaTeX and Markdown cite after it."""
+
+    key: str | None
+
+    def __new__(cls, name: str, key: str | None = None) -> "Cited":
+        cited = super().__new__(cls, name)
+        cited.key = key
+        return cited
+
+
 @dataclass(frozen=True)
 class Measure:
     value: float | None
@@ -39,7 +51,7 @@ class Measure:
 
     @property
     def mark(self) -> str:
-        """Each format sets it after the number, outside the column's alignment."""
+        """Returns the sign of its standing, which each format sets after the number."""
         return MARKS.get(self.standing, "")
 
     def __str__(self) -> str:
@@ -75,12 +87,24 @@ class Table:
         are_marked = [any(map(mark_of, column)) for column in zip(*self.rows, strict=True)]
         for row in self.rows:
             built.add_row(*map(_in_terminal, row, are_marked))
-        return Group(built, *[Text(self.note + "\n")] * bool(self.note))
+        return Group(built, Text(self.note + "\n")) if self.note else Group(built)
+
+    def _repr_html_(self) -> str:
+        """Lets a notebook show it."""
+        head = "".join(f"<th>{_in_html(header)}</th>" for header in self.headers)
+        rows = ("".join(f"<td>{_in_html(cell)}</td>" for cell in row) for row in self.rows)
+        body = "".join(f"<tr>{row}</tr>" for row in rows)
+        return (  # the classes keep MathJax from reading a name's $ as a formula
+            '<div class="tex2jax_ignore mathjax_ignore">'
+            f"<table><caption>{_in_html(self.title)}</caption><thead><tr>{head}</tr></thead>"
+            f"<tbody>{body}</tbody></table><p>{_in_html(self.note)}</p></div>"
+        )
 
 
 def table(
     title: str, headers: Iterable[str], rows: Iterable[Sequence[object]], *notes: str
 ) -> Table:
+    """Builds a table whose note joins those of `notes` that are not empty."""
     return Table(title, list(headers), list(map(list, rows)), " ".join(filter(None, notes)))
 
 
@@ -97,8 +121,13 @@ def _in_terminal(cell: object, column_has_marks: bool) -> Text | Padding:
     return Padding(text, (0, 1, 0, 0)) if column_has_marks and not mark_of(cell) else text
 
 
+def _in_html(cell: object) -> str:
+    text = escape(printable(str(cell))) + mark_of(cell)
+    return f"<b>{text}</b>" if is_bold(cell) else text
+
+
 def spread(values: Iterable[float | None]) -> Measure:
-    """Mean ± sample deviation. One value has no deviation, rather than one of zero."""
+    """Returns the mean and sample deviation. One value has no deviation, not one of zero."""
     known = [float(value) for value in values if value is not None]
     if len(known) < 2:
         return Measure(known[0] if known else None)
@@ -106,4 +135,5 @@ def spread(values: Iterable[float | None]) -> Measure:
 
 
 def setting(value: object) -> str:
+    """Writes a setting's value as short text."""
     return f"{value:.3g}" if isinstance(value, float) else str(value)

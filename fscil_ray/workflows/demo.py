@@ -1,5 +1,6 @@
 """`demo`: the main job in small, on generated images and with no download."""
 
+import shlex
 from pathlib import Path
 
 from fscil_ray.cache.folder import Cache
@@ -8,8 +9,11 @@ from fscil_ray.console.printing import show
 from fscil_ray.data.generated import GENERATOR_VERSION, generate_microorganisms
 from fscil_ray.distributed.grants import granted_cpus
 from fscil_ray.distributed.runtime import ray_runtime
+from fscil_ray.outputs.run_folder import CONFIG
+from fscil_ray.reporting.writing import PAGE
 from fscil_ray.tables.run import run_tables
 from fscil_ray.tables.sweep import sweep_tables
+from fscil_ray.workflows.report import report
 from fscil_ray.workflows.run import run
 from fscil_ray.workflows.sweep import sweep
 
@@ -36,16 +40,28 @@ SPACE = {
 
 
 def demo(out: Path) -> None:
-    """Sweeps, then retrains the winner on two Ray Train workers, and prints both results."""
+    """Sweeps, retrains the winner on two Ray Train workers, and reports on both."""
     say = stderr_console().print
     images = Cache.open().root / f"generated-microorganisms-{GENERATOR_VERSION}"
     generate_microorganisms(images, CLASSES, IMAGES_PER_CLASS)
     say(f"The images are generated drawings, not real microorganisms: {images}")
     with ray_runtime():
-        say("\nStep 1 of 2: search FGDE's settings with Ray Tune.", style="bold")
+        say("\nStep 1 of 3: search FGDE's settings with Ray Tune.", style="bold")
         result = sweep(SPACE, images, out / "sweep")
         show(sweep_tables(result))
-        say("\nStep 2 of 2: retrain the winner with Ray Train.", style="bold")
+        say("\nStep 2 of 3: retrain the winner with Ray Train.", style="bold")
         workers = min(2, granted_cpus())
-        show(run_tables(run(images, out / "winner", config=result.best_config, workers=workers)))
-        show(["These figures are from generated images, and say nothing about real ones."])
+        winner = run(images, out / "winner", config=result.best_config, workers=workers)
+        show(run_tables(winner))
+    say("\nStep 3 of 3: draw the report.", style="bold")
+    report(winner.folder, result.folder, out=out, models=False)
+    next_command = ["fscil", "run", images, "--config", winner.folder / CONFIG]
+    next_command += ["--method", "fgde", "--method", "savc", "--out", winner.folder]
+    show(
+        [
+            "These figures are from generated images, and say nothing about real ones.",
+            f"The report is {out.resolve() / PAGE}",
+            "Next, add a rival method to the winner's run:",
+            f"  {shlex.join(map(str, next_command))}",
+        ]
+    )

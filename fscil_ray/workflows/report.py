@@ -1,11 +1,13 @@
 """`report`: runs and sweeps as one page, with every figure and table as files beside it."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import nullcontext
+from typing import Any
 
 from fscil_ray.console.live import live_view
 from fscil_ray.locations import AnyPath, Location, locate
 from fscil_ray.outputs.folder import check_writable
+from fscil_ray.reporting.comparison import Spread
 from fscil_ray.reporting.report import Report
 from fscil_ray.reporting.writing import write_report
 
@@ -16,6 +18,8 @@ def report(
     methods: str | Sequence[str] = (),
     data: AnyPath | None = None,
     models: bool = True,
+    names: AnyPath | Mapping[str, Any] | None = None,
+    spread: Spread = "draws",
     force: bool = False,
     cache: bool = True,
     quiet: bool = False,
@@ -24,8 +28,11 @@ def report(
 
     What cannot be drawn is named on the page, and in the result's `missing`. Only with `force` does
     it replace a file that someone has made or changed. Without `cache`, it draws its maps anew.
+    The other options are those of `Report`.
     """
-    opened = Report(*folders, methods=methods, data=data, models=models, cache=cache)
+    opened = Report(
+        *folders, methods=methods, data=data, models=models, cache=cache, names=names, spread=spread
+    )
     check_writable(place := locate(out) if out else opened.folders[0])
     with nullcontext() if quiet else live_view(opened.board.tasks, list):
         write_report(opened, place, force)

@@ -17,7 +17,7 @@ from fscil_ray.experiment.departures import published_facts
 from fscil_ray.experiment.job import Job
 from fscil_ray.experiment.order import Task
 from fscil_ray.experiment.placement import most_demanding
-from fscil_ray.experiment.planner import Planner, first_image_size
+from fscil_ray.experiment.planner import Planner
 from fscil_ray.experiment.results import write_tables
 from fscil_ray.experiment.sessions import Outcome
 from fscil_ray.locations import AnyPath, Location, locate
@@ -27,7 +27,7 @@ from fscil_ray.outputs.folder import OutFolder, not_anew
 from fscil_ray.outputs.manifests import MethodFacts, RunManifest
 from fscil_ray.outputs.replacing import write_beside_edits
 from fscil_ray.outputs.run_folder import CONFIG, MODEL, SCHEMAS, Run, open_run
-from fscil_ray.search.validation import with_validation
+from fscil_ray.search.validation import protocol_of_run
 from fscil_ray.workflows.announcing import (
     announce_gpu_problems,
     announce_methods,
@@ -126,9 +126,7 @@ def run(
 
 def plan_run(planner: Planner, asked: Config) -> tuple[Config, list[Job], RunManifest]:
     """The config with its defaults filled in, its jobs, and the manifest that describes them."""
-    protocol, division = planner.protocol(asked.protocol, first_image_size(asked))
-    if asked.validation_curve:
-        division = with_validation(division, protocol, asked.protocol)
+    protocol, division = protocol_of_run(planner, asked)
     resolved = with_defaults(override(asked, protocol.as_settings()))
     jobs, weights = planner.jobs(resolved, protocol, division), planner.weights_digests
     identity = flatten(resolved.model_dump(exclude={"pretrained", *SPEED_ONLY})) | {

@@ -19,17 +19,20 @@ LEAST_SHARE = 1  # percent; a smaller dot could not be seen
 
 
 def row_shares(entry: Entry) -> np.ndarray:
+    """Returns the confusion matrix in percent of each true class."""
     return 100 * entry.confusion / entry.confusion.sum(1, keepdims=True).clip(1)
 
 
 def confusion_grid(comparison: Comparison) -> ReportFigure:
+    """Draws every method's confusion matrix, small."""
     figure, panels = _square_panels(comparison)
-    _show_matrices(figure, panels, comparison.entries)
+    _show_matrices(figure, panels, comparison.listed)
     style.label_axes(figure, "Predicted class", "True class")
     return figure
 
 
 def confusion(comparison: Comparison, entry: Entry) -> ReportFigure:
+    """Draws one method's confusion matrix, with the classes' names."""
     count = len(comparison.classes)
     names = [f"{style.shortened(name)}  {n}" for n, name in enumerate(comparison.classes)]
     is_named, side = count <= MOST_NAMED, float(np.clip(0.14 * count, 3.6, 8.4))
@@ -50,11 +53,12 @@ def confusion(comparison: Comparison, entry: Entry) -> ReportFigure:
 
 
 def true_against_predicted(comparison: Comparison) -> ReportFigure:
+    """Draws each method's answers as dots, with the true class across."""
     figure, panels = _square_panels(comparison)
     inches = figure.get_figwidth() / panels[0].get_gridspec().ncols  # type: ignore[union-attr]
     full_area = min(max(60 * inches / len(comparison.classes), 3.5), 12) ** 2
     are_many = len(comparison.classes) * len(panels) > MOST_VECTOR_CLASSES
-    for axes, entry in zip(panels, comparison.entries, strict=True):
+    for axes, entry in zip(panels, comparison.listed, strict=True):
         true, predicted = np.nonzero((shares := row_shares(entry)) >= LEAST_SHARE)
         for chosen, colour in ((true == predicted, COLOURS[0]), (true != predicted, COLOURS[1])):
             x, y = true[chosen], predicted[chosen]
@@ -68,7 +72,7 @@ def true_against_predicted(comparison: Comparison) -> ReportFigure:
 def embedding(
     comparison: Comparison, points: Mapping[Entry, np.ndarray], labels: np.ndarray
 ) -> ReportFigure:
-    """Colours cannot tell dozens of classes apart, so each one's number marks its medoid."""
+    """Draws embedding plots. Numbers mark the medoids, as colours cannot tell dozens apart."""
     side = 6.5 if len(points) == 1 else 4.4
     figure, panels = style.panels(len(points), side, side, columns=2)
     is_base, halo = labels < comparison.base_classes, [withStroke(linewidth=2, foreground="white")]
@@ -90,7 +94,7 @@ def embedding(
 
 
 def _square_panels(comparison: Comparison) -> tuple[ReportFigure, list[Axes]]:
-    entries = comparison.entries
+    entries = comparison.listed
     columns = min(5, max(3, math.ceil(math.sqrt(len(entries)))))
     side = min(4.5, max(2.2, 9 / min(columns, len(entries))))
     figure, panels = style.panels(len(entries), side, side, columns)

@@ -10,47 +10,56 @@ from matplotlib.collections import LineCollection
 from matplotlib.ticker import MaxNLocator
 
 from fscil_ray.reporting.comparison import Comparison, Entry
-from fscil_ray.reporting.comparison_tables import behind_best, measure
+from fscil_ray.reporting.comparison_tables import behind_best
 from fscil_ray.reporting.figures import style
 from fscil_ray.reporting.figures.style import COLOURS, DASHES, MARKERS, ReportFigure
 from fscil_ray.reporting.inference import accuracy_interval
 from fscil_ray.reporting.scores import Scores, scores
 
 ROW_INCHES = 0.22
+HELD_OUT = "validation_accuracy"
+NOT_LOSS_TERMS = ("loss", "accuracy", HELD_OUT, "seconds")
 
 Curve = tuple[np.ndarray, np.ndarray, np.ndarray]  # x, the mean, and its bar's two lengths
 
 
 def accuracy_curves(comparison: Comparison) -> ReportFigure:
+    """Draws each method's test accuracy against the session."""
+
     def curve(entry: Entry) -> Curve:
         numbers = range(comparison.session_count)
         means, bars = _means_and_bars(scores(entry, number) for number in numbers)
         return np.array(numbers), means, bars
 
-    return _curves(comparison.entries, curve, "Session", "Test accuracy (%)")
+    return _curves(comparison.listed, curve, "Session", "Test accuracy (%)")
 
 
 def training_accuracy(entries: Sequence[Entry]) -> ReportFigure:
-    def curve(entry: Entry) -> Curve:
-        epochs, means = _by_epoch(entry.curves["accuracy"])
-        return epochs, means, np.full((2, len(means)), np.nan)
+    """Draws the accuracy on training views against the epoch."""
+    return _by_epochs(entries, "accuracy", "Accuracy on training views (%)")
 
-    return _curves(entries, curve, "Epoch", "Accuracy on training views (%)")
+
+def validation_accuracy(entries: Sequence[Entry]) -> ReportFigure:
+    """Draws the accuracy on the base classes' validation images against the epoch."""
+    return _by_epochs(entries, HELD_OUT, "Held-out accuracy on base classes (%)")
 
 
 def training_losses(entries: Sequence[Entry]) -> ReportFigure:
+    """Draws a panel of losses for each method. A term has the same colour and dashes in all."""
     figure, panels = style.panels(len(entries), 2.8, 2.3, columns=4)
+    every_term = list(dict.fromkeys(term for entry in entries for term in _loss_terms(entry)))
     for axes, entry in zip(panels, entries, strict=True):
-        terms = [term for term in entry.curves if term not in ("loss", "accuracy", "seconds")]
+        terms = _loss_terms(entry)
         marker = "." if entry.curves["loss"].shape[1] < 3 else ""
         lines = axes.plot(*_by_epoch(entry.curves["loss"]), color="black", lw=2, marker=marker)
-        for n, term in enumerate(terms):
-            look = {"color": COLOURS[n % 6], "linestyle": DASHES[(n + 1) % 4], "marker": marker}
-            lines += axes.plot(*_by_epoch(entry.curves[term]), **look)  # type: ignore[arg-type]
+        for term in terms:
+            colour, dashes = _loss_style(every_term.index(term))
+            lines += axes.plot(*_by_epoch(entry.curves[term]), c=colour, ls=dashes, marker=marker)
         low, high = min(0, axes.dataLim.y0), axes.dataLim.y1
         legend_share = 0.1 + 0.12 * math.ceil(len(lines) / 2)
         axes.set_ylim(1.05 * low, high + legend_share * (high - low or 1))
-        axes.legend(lines, ["total", *terms], loc="upper right", ncols=2, fontsize=6.5)
+        labels = ["total", *map(entry.names.loss, terms)]
+        axes.legend(lines, labels, loc="upper right", ncols=2, fontsize=6.5)
         axes.set_title(textwrap.fill(entry.label, 44))
         axes.xaxis.set_major_locator(MaxNLocator(4, integer=True))
         axes.yaxis.set_major_locator(MaxNLocator(3))
@@ -59,7 +68,8 @@ def training_losses(entries: Sequence[Entry]) -> ReportFigure:
 
 
 def base_against_new(comparison: Comparison) -> ReportFigure:
-    entries = comparison.entries
+    """Draws each method's last-session accuracy on base and on new classes."""
+    entries = comparison.listed
     figure, [axes] = style.panels(1, 7, 0.6 + ROW_INCHES * len(entries))
     rows, marks = np.arange(len(entries)), list[Any]()
     for n, metric in enumerate(("base_accuracy", "novel_accuracy")):
@@ -74,7 +84,8 @@ def base_against_new(comparison: Comparison) -> ReportFigure:
 
 
 def differences(comparison: Comparison) -> ReportFigure:
-    best, *others = comparison.entries
+    """Draws each method's paired difference from the best."""
+    best, others = comparison.entries[0], comparison.others
     lags = behind_best(comparison)
     means, lows, highs = np.array([(lag.gap.mean, *lag.interval) for lag in lags], float).T
     figure, [axes] = style.panels(1, 7, 0.4 + ROW_INCHES * len(others))
@@ -85,6 +96,25 @@ def differences(comparison: Comparison) -> ReportFigure:
     axes.set_xlabel(textwrap.fill(f"Last-session accuracy minus that of {best.label} (points)", 70))
     axes.grid(color="#e8e8e8")
     return figure
+
+
+def _loss_terms(entry: Entry) -> list[str]:
+    return [term for term in entry.curves if term not in NOT_LOSS_TERMS]
+
+
+def _loss_style(number: int) -> tuple[str, str]:
+    """Gives 24 different pairs of colour and dashes. Black is the total's."""
+    colours = COLOURS[:-1]
+    lap, place = divmod(number, len(colours))
+    return colours[place], DASHES[(place + lap + 1) % len(DASHES)]
+
+
+def _by_epochs(entries: Sequence[Entry], term: str, up: str) -> ReportFigure:
+    def curve(entry: Entry) -> Curve:
+        epochs, means = _by_epoch(entry.curves[term])
+        return epochs, means, np.full((2, len(means)), np.nan)
+
+    return _curves(entries, curve, "Epoch", up)
 
 
 def _curves(
@@ -118,9 +148,13 @@ def _curves(
 
 def _means_and_bars(accuracies: Iterable[Scores]) -> tuple[np.ndarray, np.ndarray]:
     """A bar is its 95% interval's reach down and up. What is missing is NaN, and not drawn."""
-    rows = [(measure(each.values).value, *accuracy_interval(each)) for each in accuracies]
+    rows = [(_mean(each.values), *accuracy_interval(each)) for each in accuracies]
     means, lows, highs = np.array(rows, float).T
     return means, abs(np.array([lows, highs]) - means)
+
+
+def _mean(values: np.ndarray) -> float:
+    return math.nan if np.isnan(values).all() else float(np.nanmean(values))
 
 
 def _by_epoch(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

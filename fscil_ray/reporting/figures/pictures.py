@@ -27,7 +27,7 @@ TILE_PIXELS, GAP_PIXELS, TILE_INCHES = 144, 4, 0.95
 
 
 def confused_pairs(entry: Entry) -> list[tuple[int, int]]:
-    """(true, predicted), by the sum of both directions' shares, in the more frequent direction."""
+    """Returns the most confused pairs of classes, as (true, predicted) in their usual direction."""
     shares = row_shares(entry)
     both = np.triu(shares + shares.T, 1)
     order = np.argsort(-both, axis=None, kind="stable")[:PAIRS]
@@ -36,6 +36,7 @@ def confused_pairs(entry: Entry) -> list[tuple[int, int]]:
 
 
 def gallery(comparison: Comparison, entry: Entry, images: RunImages) -> ReportFigure:
+    """Draws images of the most confused pairs."""
     pairs, names, shares = confused_pairs(entry), comparison.classes, row_shares(entry)
     said = compute.field("predicted").isin([names[predicted] for _, predicted in pairs])
     answers = read_table(
@@ -66,6 +67,7 @@ def gallery(comparison: Comparison, entry: Entry, images: RunImages) -> ReportFi
 
 
 def frequency_bands(comparison: Comparison, images: RunImages) -> ReportFigure:
+    """Draws a training image with its low and high bands."""
     import torch
 
     from fscil_ray.methods.registry import METHODS
@@ -95,7 +97,7 @@ def activation_maps(
     maps: Mapping[Entry, np.ndarray],
     images: RunImages,
 ) -> ReportFigure:
-    """`maps` are (examples, pixels, pixels) from 0 to 1."""
+    """Draws each example under its maps, which are (examples, pixels, pixels) from 0 to 1."""
     captions = ["image", *(textwrap.fill(entry.label, 14) for entry in maps)]
     lines = max(caption.count("\n") for caption in captions) + 1
     width, columns = max(3.2, len(captions) * TILE_INCHES), 3 if len(maps) < 3 else 2
@@ -111,6 +113,7 @@ def activation_maps(
 
 
 def contact_sheet(catalog: Catalog, size: int, resize: Resize) -> ReportFigure:
+    """Draws a few images of each class, as a model sees them."""
     members = defaultdict(list)
     for sample in catalog.samples:
         members[sample.label].append(sample)
@@ -123,7 +126,7 @@ def contact_sheet(catalog: Catalog, size: int, resize: Resize) -> ReportFigure:
         tiles = [np.asarray(picture.resize([min(size, TILE_PIXELS)] * 2)) for picture in seen]
         title = f"{style.shortened(label)} ({len(members[label])})"
         _strip(axes, _filled(tiles, SHEET_IMAGES), title)
-    some = f"the first {len(shown)} of " * (len(shown) < len(members))
+    some = f"the first {len(shown)} of " if len(shown) < len(members) else ""
     figure.suptitle(f"{some}{len(members)} classes: {resize} to {size} pixels")
     return figure
 

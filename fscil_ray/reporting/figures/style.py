@@ -60,6 +60,7 @@ Drawing = Callable[[], ReportFigure]
 
 
 def drawn(drawing: Drawing) -> ReportFigure:
+    """Draws and lays out a figure, in fonts that have its signs."""
     with matplotlib.rc_context(SETTINGS), _without_glyph_warnings():
         figure = drawing()
         foreign = [text for text in figure.findobj(Text) if lacking(text.get_text())]
@@ -74,7 +75,7 @@ def drawn(drawing: Drawing) -> ReportFigure:
 def panels(
     count: int, width: float, height: float, columns: int = 5, extra_height: float = 0.3
 ) -> tuple[ReportFigure, list[Axes]]:
-    """Sizes are those of one panel, in inches."""
+    """Makes a figure of `count` panels, each of this size in inches."""
     rows = math.ceil(count / columns)
     columns = math.ceil(count / rows)
     figure = ReportFigure((columns * width, rows * height + extra_height), DPI)
@@ -88,12 +89,13 @@ def label_axes(figure: Figure, across: str, up: str) -> None:
 
 
 def name_rows(axes: Axes, names: Sequence[str]) -> None:
-    """The first at the top."""
+    """Labels the rows, with the first at the top."""
     axes.set_yticks(range(len(names)), names)
     axes.set_ylim(len(names) - 0.5, -0.5)
 
 
 def shortened(name: str, length: int = LONGEST_NAME) -> str:
+    """Cuts the middle out of a long name."""
     half = (length - 1) // 2
     return name if len(name) <= length else f"{name[:half]}…{name[-half:]}"
 

@@ -9,12 +9,14 @@ from fscil_ray.outputs.sweep_folder import Sweep
 from fscil_ray.outputs.trial import BASE_COUNT, COSTS, Trial, pareto_front
 from fscil_ray.reporting.figures import style
 from fscil_ray.reporting.figures.style import COLOURS, MARKERS, ReportFigure
-from fscil_ray.tables.effects import effects
+from fscil_ray.tables.display_names import DisplayNames, in_words
+from fscil_ray.tables.sweep import named_effects
 
 MOST_LABELLED = 15
 
 
 def history(sweep: Sweep) -> ReportFigure:
+    """Draws each trial's score, and the best so far."""
     figure, [axes] = style.panels(1, 6.5, 3)
     marks = {}
     for n, (kind, trials) in enumerate(_by_task(sweep).items()):
@@ -37,8 +39,9 @@ def history(sweep: Sweep) -> ReportFigure:
     return figure
 
 
-def setting_effects(sweep: Sweep) -> ReportFigure:
-    found = effects(sweep)
+def setting_effects(sweep: Sweep, names: DisplayNames) -> ReportFigure:
+    """Draws the effect of each setting's values."""
+    found = named_effects(sweep, names)
     height = 0.8 + 0.22 * max(len(effect.levels) for effect in found)
     figure, panels = style.panels(len(found), 4.6, height, columns=2)
     reach = 1.1 * max(abs(level.effect or 0) for effect in found for level in effect.levels) or 1
@@ -57,8 +60,9 @@ def setting_effects(sweep: Sweep) -> ReportFigure:
     return figure
 
 
-def importance(sweep: Sweep) -> ReportFigure:
-    found = effects(sweep)
+def importance(sweep: Sweep, names: DisplayNames) -> ReportFigure:
+    """Draws each setting's importance."""
+    found = named_effects(sweep, names)
     figure, [axes] = style.panels(1, 5.5, 0.4 + 0.26 * len(found))
     bars = axes.barh(range(len(found)), [e.importance or 0 for e in found], 0.6, color=COLOURS[0])
     labels = [textwrap.fill(e.reason or f"{e.importance:.0f}", 64) for e in found]
@@ -69,7 +73,7 @@ def importance(sweep: Sweep) -> ReportFigure:
 
 
 def pareto(sweep: Sweep) -> ReportFigure:
-    """The first objective against each of the others, or against seconds if it has none."""
+    """Draws the first objective against each of the others, or else against seconds."""
     first, others = sweep.objectives[0], sweep.objectives[1:] or ["seconds"]
     figure, panels = style.panels(len(others), 5, 3.4, columns=2)
     for axes, other in zip(panels, others, strict=True):
@@ -102,5 +106,5 @@ def _by_task(sweep: Sweep) -> dict[str, list[Trial]]:
 
 
 def _title(objective: str) -> str:
-    words = objective.replace("_", " ")
+    words = in_words(objective)
     return words.capitalize() if objective in COSTS else f"Validation {words} (%)"
