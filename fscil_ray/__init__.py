@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from fscil_ray.workflows.predict import predict
     from fscil_ray.workflows.report import report
     from fscil_ray.workflows.run import run
+    from fscil_ray.workflows.saving import save_classifier
     from fscil_ray.workflows.sweep import plan_sweep, sweep
 
 __version__ = VERSION
@@ -36,6 +37,7 @@ __all__ = [
     "predict",
     "report",
     "run",
+    "save_classifier",
     "sweep",
 ]
 
@@ -48,6 +50,7 @@ _HOMES = {
     "predict": "workflows.predict",
     "report": "workflows.report",
     "run": "workflows.run",
+    "save_classifier": "workflows.saving",
     "sweep": "workflows.sweep",
     "plan_sweep": "workflows.sweep",
     "list_runs": "outputs.inventory",

@@ -95,20 +95,28 @@ def held_out_images(
 
 
 def save_runs_model(folder: Location, job: Job, outcome: Outcome) -> None:
-    """Saves the model of a run's first draw, calibrated on training images alone."""
+    """Saves the model of a run's first draw."""
     state = {name: torch.tensor(array) for name, array in outcome.first_head.items()}
+    weights = recall(job, "test", 0)[1] if job.method.learns_in_sessions else {}
+    save_draws_model(folder, job, 0, state, weights)
+
+
+def save_draws_model(folder: Location, job: Job, draw: int, state: State, weights: State) -> None:
+    """Saves a draw's last head and any weights of its sessions, calibrated on training images."""
     with torch.random.fork_rng(devices=[]):
         backbone = load_base_model(job, CPU)
-    if job.method.learns_in_sessions:
-        backbone.load_weights(recall(job, "test", 0)[1])
+    if weights:
+        backbone.load_weights(weights)
     if job.recipe is None:
         digests = job.base_images.digests
         calibration = cross_validated(job, load_embeddings(job, digests).of(digests)).calibration()
     else:
-        calibration = _on_new_classes(job, backbone, replace(job.method.make_head({}), state=state))
+        head = replace(job.method.make_head({}), state=state)
+        calibration = _on_new_classes(job, draw, backbone, head)
     # The run's own tables are the measure of its accuracy.
     no_accuracy = {"images": 0, "accuracy": None, "class_mean_accuracy": None}
-    save_model(folder, job, backbone, Fitted(state, calibration.model_copy(update=no_accuracy)))
+    fitted = Fitted(state, calibration.model_copy(update=no_accuracy))
+    save_model(folder, job, backbone, fitted, draw=draw)
 
 
 def save_model(
@@ -118,6 +126,7 @@ def save_model(
     fitted: Fitted,
     fitted_from: str | None = None,
     asked_precision: str | None = None,
+    draw: int = 0,
 ) -> None:
     """Writes a job's network and head as a model's folder."""
     protocol, spec, method = job.split.protocol, job.backbone, job.method
@@ -125,7 +134,7 @@ def save_model(
         KnownClass(name=name, added=number >= protocol.base_classes)
         for number, name in enumerate(protocol.classes)
     ]
-    for images in job.supports(0):
+    for images in job.supports(draw):
         for digest, number in zip(images.digests, images.labels, strict=True):
             classes[number].images.append(digest)
     pack = job.pack
@@ -186,16 +195,16 @@ def _without_held_out(job: Job, fold: Fold) -> tuple[Protocol, Division]:
     return replace(protocol, classes=classes, base_classes=len(classes)), Division(dict(train), {})
 
 
-def _on_new_classes(job: Job, backbone: Backbone, head: PrototypeHead) -> Calibration:
+def _on_new_classes(job: Job, draw: int, backbone: Backbone, head: PrototypeHead) -> Calibration:
     """Calibrates with images of the new classes, on which the backbone was never trained."""
     split, pools = job.split, defaultdict(set)
     if job.method.learns_in_sessions:
-        used = {sample.picture for images in job.supports(0) for sample in images.samples}
+        used = {sample.picture for images in job.supports(draw) for sample in images.samples}
         for label in split.protocol.classes[split.protocol.base_classes :][:SPARE_CLASSES]:
             spare = {s.digest for s in split.division.train[label] if s.picture not in used}
             pools[label].update(sorted(spare, key=lot)[:SPARE_IMAGES])
     else:
-        for images in (images for draw in range(job.draws) for images in job.supports(draw)[1:]):
+        for images in (images for each in range(job.draws) for images in job.supports(each)[1:]):
             for sample in images.samples:
                 pools[sample.label].add(sample.digest)
     if not (digests := sorted(set().union(*pools.values()))):

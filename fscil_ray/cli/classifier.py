@@ -76,6 +76,24 @@ def fit(
     show(fit_summary(model))
 
 
+@commands.command(epilog="Example: fscil save runs/a --method fgde --seed 1 --out my-model")
+def save(
+    run: Annotated[str, Argument(metavar="DIR", help="The folder that a run wrote.")],
+    out: Annotated[str, Option(metavar="MODEL", help="Save the model in this new folder.")],
+    method: Annotated[
+        str | None, Option(metavar="NAME", help="Which method, if the run has several.")
+    ] = None,
+    seed: Annotated[int, Option(metavar="N", help="Which seed, from 0.")] = 0,
+    draw: Annotated[int, Option(metavar="N", help="Which draw of the shots, from 0.")] = 0,
+    data: Annotated[
+        Path | None, Option(help="Where the images are now, if they have moved.")
+    ] = None,
+) -> None:
+    """Save any trained model of a run as a classifier."""
+    model = fscil_ray.save_classifier(run, out, method=method, seed=seed, draw=draw, data=data)
+    print(printable(f"Saved a model of {len(model.classes)} classes in {model.folder}."))
+
+
 @commands.command(epilog="Example: fscil evaluate my-model other-photos")
 def evaluate(
     model: Model,

@@ -150,6 +150,7 @@ class ProtocolSettings(Section):
     index_list: str | None = None  # a folder of session files
     taxonomy: str | None = None  # a CSV's column to balance the sessions over
     difficulty: bool | str | None = Field(None, union_mode="left_to_right")  # str: a backbone
+    shuffle_classes: bool | None = None  # whether each seed has its own class order
     resize: Resize | None = None
     replay: bool | None = None
     seed: Annotated[Whole, Field(ge=0)] = 0

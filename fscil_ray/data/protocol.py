@@ -76,6 +76,23 @@ class Protocol:
         values |= {"taxonomy": None, "difficulty": None}  # the order of the classes holds them
         return {f"protocol.{name}": value for name, value in values.items()}
 
+    def shuffled(self, division: Division, seed: int) -> "Protocol":
+        """Returns the protocol in a seed's own class order. Seed 0 keeps the order as it is."""
+        if seed == 0:
+            return self
+        order = sorted(self.classes, key=lambda label: lot("order", seed, label))
+        # A class with too few images for the shots can only stay in the base session.
+        candidates = sorted(
+            self.possible_base_classes(division),
+            key=lambda label: (len(division.train[label]) >= self.shots, order.index(label)),
+        )
+        base = candidates[: self.base_classes]
+        return replace(self, classes=(*base, *(label for label in order if label not in base)))
+
+    def possible_base_classes(self, division: Division) -> list[str]:
+        base, later = self.classes[: self.base_classes], self.classes[self.base_classes :]
+        return [*base, *(c for c in later if len(division.train[c]) >= self.base_samples)]
+
     def describe(self) -> str:
         base = f"{self.base_classes} base classes x {self.base_samples} images"
         if not (later := self.sessions[1:]):
@@ -107,6 +124,12 @@ def resolve_protocol(
 ) -> tuple[Protocol, Division]:
     """Fills what the settings leave open from the named protocol, then from the data."""
     values = given_values(settings)
+    fixing = [key for key in ("index_list", "taxonomy", "difficulty") if getattr(settings, key)]
+    if settings.shuffle_classes and fixing:
+        raise UserError(
+            f"protocol.{fixing[0]} fixes the order of the classes. Leave out either that or "
+            "protocol.shuffle_classes."
+        )
     if settings.index_list:
         listed = read_index_list(Path(settings.index_list), catalog)
         division = listed.division

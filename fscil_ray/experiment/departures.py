@@ -33,6 +33,8 @@ def published_facts(config: Config, job: Job) -> dict[str, Any] | None:
         departures.append(f"at most {most} test images a class")
     if not config.protocol.index_list:
         departures.append("random shots, not the official lists")
+    if config.protocol.shuffle_classes:
+        departures.append("another class order for each further seed")
     departures += official.departures
     if official.source is None:
         departures.append("our own recipe, as the authors give none for this set")

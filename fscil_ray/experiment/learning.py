@@ -62,7 +62,7 @@ def learn_sessions(
     """
     for draw in unlearned_draws(job, role):
         file, backbone = _file(job, role, draw), load_base_model(job, device)
-        learned = Learned([], job.method.make_head(backbone.extra.state_dict()).state)
+        learned = _unlearned(job, backbone)
         if job.cache.has(snapshot := f"checkpoints/{file}"):
             learned, weights = _read(job, snapshot)
             backbone.load_weights(weights)
@@ -83,6 +83,21 @@ def recall(job: Job, role: Role, draw: int) -> tuple[Learned, State]:
     With the backbone's last weights, if this is the draw that a run saves as its model.
     """
     return _read(job, f"sessions/{_file(job, role, draw)}")
+
+
+def with_last_weights(
+    job: Job, draw: int, device: torch.device, board: ProgressBoard
+) -> tuple[Learned, State]:
+    """Returns a run's draw with the backbone's last weights, which the cache keeps only for one."""
+    if job.seed == draw == 0 and draw not in unlearned_draws(job, "test"):
+        return recall(job, "test", draw)
+    backbone = load_base_model(job, device)
+    *_, learned = _sessions(job, "test", draw, backbone, _unlearned(job, backbone), board)
+    return learned, backbone.weights()
+
+
+def _unlearned(job: Job, backbone: Backbone) -> Learned:
+    return Learned([], job.method.make_head(backbone.extra.state_dict()).state)
 
 
 def _read(job: Job, name: str) -> tuple[Learned, State]:

@@ -68,6 +68,10 @@ class Planner:
     _own_parts: dict[str, str] = field(default_factory=dict)  # the versions of those in use
     _originals: dict[str, str] | None = None
 
+    def afresh(self) -> "Planner":
+        """Returns a planner with this one's packs, which has met no weights or users' code yet."""
+        return replace(self, _backbones={}, _own_parts={})
+
     def protocol(
         self, settings: ProtocolSettings, image_size: int | None = None
     ) -> tuple[Protocol, Division]:
@@ -97,7 +101,11 @@ class Planner:
         return self.catalog.with_originals(self._originals)
 
     def jobs(self, config: Config, protocol: Protocol, division: Division) -> list[Job]:
-        splits = [Split(protocol, division, seed) for seed in range(config.seeds)]
+        shuffles = config.protocol.shuffle_classes
+        splits = [
+            Split(protocol.shuffled(division, seed) if shuffles else protocol, division, seed)
+            for seed in range(config.seeds)
+        ]
         return [
             job
             for method in build_methods(config.method)

@@ -1,43 +1,74 @@
 """Writes finished jobs as a run's tables."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import ExitStack
 from typing import Any
 
 import pyarrow as pa
+from pyarrow import compute
 
 from fscil_ray.data.split import LabelledImages, Split
 from fscil_ray.evaluation.metrics import overall_metrics
 from fscil_ray.experiment.base_model import training_history
 from fscil_ray.experiment.job import Job
 from fscil_ray.experiment.sessions import Outcome
+from fscil_ray.files import atomic
 from fscil_ray.locations import Location
 from fscil_ray.outputs.run_folder import IMAGE, SCHEMAS
-from fscil_ray.outputs.tables import TEXT, WHOLE, with_constants, write_parts, write_rows
+from fscil_ray.outputs.tables import TEXT, WHOLE, read_table, with_constants, write_parts
 
 Rows = Iterator[dict[str, Any]]
 
 
-def write_tables(folder: Location, finished: list[tuple[Job, Outcome]]) -> None:
-    """Writes all of a run's tables from its finished jobs."""
-    tables = {
-        "results": _session_rows,
-        "summary": _summary_rows,
-        "training": _training_rows,
-    }
-    for name, rows_of in tables.items():
-        rows = (row for job, outcome in finished for row in rows_of(job, outcome))
-        write_rows(folder / f"{name}.parquet", rows, SCHEMAS[name])
-    parts = (part for job, outcome in finished for part in _predictions(job, outcome))
-    write_parts(folder / "predictions.parquet", parts, SCHEMAS["predictions"])
-    write_split(folder, [job for job, _ in finished])
+def write_tables(folder: Location, models: Sequence[tuple[Job, Outcome | None]]) -> None:
+    """Writes each job's rows: those that the folder has, then its outcome's further draws.
+
+    No table is replaced until all are ready, and the split goes last.
+    """
+    with ExitStack() as drafts:
+        draft = drafts.enter_context(atomic(folder / "split.parquet"))
+        write_parts(draft, _split_parts([job for job, _ in models]), SCHEMAS["split"])
+        for name in ("results", "summary", "training", "predictions"):
+            file = folder / f"{name}.parquet"
+            parts = (part for job, outcome in models for part in _merged(file, name, job, outcome))
+            write_parts(drafts.enter_context(atomic(file)), parts, SCHEMAS[name])
+
+
+def _merged(file: Location, name: str, job: Job, outcome: Outcome | None) -> Iterator[pa.Table]:
+    stored = SCHEMAS[name].empty_table()
+    if file.exists():
+        own = [("method", "=", job.method.name), ("seed", "=", job.seed)]
+        stored = read_table(file, filters=own)
+    if outcome is None or (name == "training" and len(stored)):
+        yield stored
+    elif not len(stored):
+        yield from _new_parts(name, job, outcome)
+    else:
+        last_draw = compute.max(stored["draw"]).as_py()
+        if name == "summary" and last_draw + 1 < job.draws:  # the seconds are those of all draws
+            stored = with_constants(stored.drop_columns("seconds"), {"seconds": outcome.seconds})
+        yield stored
+        for part in _new_parts(name, job, outcome):
+            yield part.filter(compute.greater(part["draw"], last_draw))
+
+
+def _new_parts(name: str, job: Job, outcome: Outcome) -> Iterable[pa.Table]:
+    if name == "predictions":
+        return _predictions(job, outcome)
+    rows_of = {"results": _session_rows, "summary": _summary_rows, "training": _training_rows}
+    return [pa.Table.from_pylist(list(rows_of[name](job, outcome)), SCHEMAS[name])]
 
 
 def write_split(folder: Location, jobs: list[Job]) -> None:
+    write_parts(folder / "split.parquet", _split_parts(jobs), SCHEMAS["split"])
+
+
+def _split_parts(jobs: list[Job]) -> Iterator[pa.Table]:
     """Methods share their splits, but one may have more draws than another, or take all images."""
     by_seed = {job.seed: job for job in sorted(jobs, key=lambda job: job.draws)}
     with_all = any(job.method.takes_all_images for job in jobs)
-    parts = (p for job in by_seed.values() for p in split_tables(job.split, job.draws, with_all))
-    write_parts(folder / "split.parquet", parts, SCHEMAS["split"])
+    for job in by_seed.values():
+        yield from split_tables(job.split, job.draws, with_all)
 
 
 def split_tables(split: Split, draws: int, with_all: bool = False) -> Iterator[pa.Table]:

@@ -1,7 +1,7 @@
 """Takes a job's head through the sessions of each draw."""
 
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import product
 
 import numpy as np
@@ -15,7 +15,7 @@ from fscil_ray.evaluation.store import PrototypeStore
 from fscil_ray.experiment.base_model import trained_extra, training_history
 from fscil_ray.experiment.embeddings import Embeddings, embed, load_embeddings, unembedded
 from fscil_ray.experiment.job import Job
-from fscil_ray.experiment.learning import learn_sessions, recall, unlearned_draws
+from fscil_ray.experiment.learning import learn_sessions, recall, unlearned_draws, with_last_weights
 from fscil_ray.hardware import CPU
 from fscil_ray.heads.prototypes import State
 from fscil_ray.progress import SILENT, ProgressBoard
@@ -35,6 +35,15 @@ class Outcome:
 
 
 Result = Outcome | Failure
+
+
+@dataclass(frozen=True)
+class Finale:
+    """One draw's model after its last session."""
+
+    head: State
+    weights: State  # of the backbone, if the sessions have changed them
+    accuracy: float  # on the test images
 
 
 def product_keys(job: Job, role: Role) -> list[str]:
@@ -92,7 +101,7 @@ class JobStore:
         started = time.perf_counter()
         self._teach(draw, session)
         if session + 1 == sessions:
-            self._count(*self._answers(draw))
+            self._count(*self.answers(draw))
         self.seconds += time.perf_counter() - started
         self.steps_done += 1
 
@@ -113,7 +122,7 @@ class JobStore:
     def _teach(self, draw: int, session: int) -> None:
         raise NotImplementedError
 
-    def _answers(self, draw: int) -> tuple[list[np.ndarray], State]:
+    def answers(self, draw: int) -> tuple[list[np.ndarray], State]:
         """The draw's predictions after each session, and its final head."""
         raise NotImplementedError
 
@@ -156,7 +165,7 @@ class HeadStore(JobStore):
         if session == 0:
             self.prototypes = self.base.branch()
 
-    def _answers(self, draw: int) -> tuple[list[np.ndarray], State]:
+    def answers(self, draw: int) -> tuple[list[np.ndarray], State]:
         return self.prototypes.predictions(), self.prototypes.head.state
 
 
@@ -166,7 +175,7 @@ class TrainedStore(JobStore):
     def _teach(self, draw: int, session: int) -> None:
         pass
 
-    def _answers(self, draw: int) -> tuple[list[np.ndarray], State]:
+    def answers(self, draw: int) -> tuple[list[np.ndarray], State]:
         learned, _ = recall(self.job, self.role, draw)
         self.seconds += learned.seconds
         self.inference_ms = self.inference_ms or learned.inference_ms
@@ -187,6 +196,21 @@ def run_sessions(
 ) -> Outcome:
     """Scores every draw in this process, from what the cache holds."""
     return open_store(job, role, device).run_through(keep_head)
+
+
+def finale_of(job: Job, draw: int, device: torch.device, board: ProgressBoard) -> Finale:
+    """Takes one draw through its sessions, on a base model that is in the cache."""
+    weights: State = {}
+    if job.method.learns_in_sessions:
+        learned, weights = with_last_weights(job, draw, device, board)
+        predicted, head = learned.predicted[-1].cpu().numpy(), learned.head
+    else:
+        embed(job, job.digests("test"), device, board)
+        store = open_store(replace(job, draws=draw + 1), "test", device)
+        store.run_through()
+        (*_, predicted), head = store.answers(draw)
+    accuracy = 100 * float(np.mean(predicted == job.split.queries("test").labels))
+    return Finale({name: tensor.cpu() for name, tensor in head.items()}, weights, accuracy)
 
 
 def score(

@@ -6,7 +6,7 @@ import shutil
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Generic
+from typing import Any, Generic
 
 from fscil_ray.errors import UserError
 from fscil_ray.files import children, write_json
@@ -20,16 +20,30 @@ LOG, CURVES, PLUGINS = "ray.log", "curves", "plugins"
 # Release 0.2 stored these for settings that a user had left open.
 ONCE_FILLED_IN = {"train.momentum": 0.9, "train.weight_decay": 5e-4}
 
+Identity = dict[str, Any]
+
+
+def as_stored(values: Identity) -> Identity:
+    """Returns the values as a manifest gives them back, without those that are None."""
+    loaded = json.loads(json.dumps(values))
+    return {key: value for key, value in loaded.items() if value is not None}
+
 
 class OutFolder(Generic[Kind]):
     """The `--out` of a command, with the manifest that the command would write there."""
 
     check_claim: Callable[[], None]  # while claimed: raises if another writer took over
+    postpones_manifest = False  # whether `claimed` leaves the stored one as it is
 
-    def __init__(self, path: Location, manifest: Kind) -> None:
-        self.path, self.manifest = path, manifest
-        as_stored = json.loads(json.dumps(manifest.identity))
-        manifest.identity = {key: value for key, value in as_stored.items() if value is not None}
+    def __init__(
+        self,
+        path: Location,
+        manifest: Kind,
+        without_growth: Callable[[Kind], Identity] | None = None,
+    ) -> None:
+        """`without_growth` gives the identity, less what the command adds to a stored manifest."""
+        self.path, self.manifest, self.without_growth = path, manifest, without_growth
+        manifest.identity = as_stored(manifest.identity)
 
     def existing(self) -> Kind | None:
         """The stored manifest, if this config has used the folder. Refuses anyone else's folder."""
@@ -37,7 +51,8 @@ class OutFolder(Generic[Kind]):
             check_usable(self.path)
             return None
         stored = read_manifest(self.path, type(self.manifest))
-        before, now = ONCE_FILLED_IN | stored.identity, ONCE_FILLED_IN | self.manifest.identity
+        asked = self.without_growth(stored) if self.without_growth else self.manifest.identity
+        before, now = ONCE_FILLED_IN | stored.identity, ONCE_FILLED_IN | as_stored(asked)
         changes = [
             "the images or their labels have changed"
             if key == "data_fingerprint"
@@ -58,13 +73,17 @@ class OutFolder(Generic[Kind]):
         """Makes this command the folder's only writer, and writes the manifest."""
         with sole_writer(self.path) as self.check_claim:
             self.existing()
-            write_json(self.path / MANIFEST, self.manifest.model_dump())
+            if not self.postpones_manifest:
+                self.write_manifest()
             yield
 
-    def finish(self) -> None:
+    def write_manifest(self) -> None:
         self.check_claim()
-        self.manifest.finished = True
         write_json(self.path / MANIFEST, self.manifest.model_dump())
+
+    def finish(self) -> None:
+        self.manifest.finished = True
+        self.write_manifest()
 
     def release(self, *written: str) -> None:
         """Frees the folder for corrected settings, after a failure that left no result."""

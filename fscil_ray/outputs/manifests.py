@@ -34,6 +34,7 @@ class MethodFacts(BaseModel):
     """One method as a run used it, with its defaults filled in."""
 
     title: str | None = None
+    version: int | str = 1  # of its code
     backbone: str | None = None
     pretrained: bool | None = None
     precision: Literal["fp32", "bf16", "fp16"] | None = None
@@ -41,6 +42,17 @@ class MethodFacts(BaseModel):
     settings: dict[str, Any] = {}
     train: dict[str, Any] | None = None  # its recipe, if it trains
     published: dict[str, Any] | None = None  # its paper's figures, and how the run departs
+
+
+class Origin(BaseModel):
+    """A command whose results a later one has extended."""
+
+    methods: list[str]
+    seeds: int
+    draws: int | None
+    versions: dict[str, str]
+    hardware: Hardware
+    git_commit: str | None
 
 
 class Manifest(BaseModel):
@@ -66,6 +78,7 @@ class RunManifest(Manifest):
     kind: Literal["run"] = "run"
     format_version: int = latest_format
     methods: dict[str, MethodFacts] = {}
+    earlier: list[Origin] = []
 
 
 class SweepManifest(Manifest):

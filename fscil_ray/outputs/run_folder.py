@@ -27,6 +27,8 @@ SCHEMAS = {
     ),
 }
 
+StoredDraws = dict[tuple[str, int], int]  # how many, by method and seed
+
 
 @dataclass(frozen=True)
 class Run:
@@ -48,6 +50,11 @@ class Run:
     @property
     def has_results(self) -> bool:
         return (self.folder / "split.parquet").exists()  # the last table to be written
+
+    @property
+    def shuffles_classes(self) -> bool:
+        """Whether each seed has its own class order."""
+        return bool(self.manifest.identity.get("protocol.shuffle_classes"))
 
     def title(self, method: str, shown_as: str | None = None) -> str:
         """The method's name, with the marks of whatever sets its rows apart."""
@@ -91,3 +98,18 @@ def open_run(folder: AnyPath | Location) -> Run:
     """Opens the `--out` of a run, local or remote."""
     path = locate(folder)
     return Run(path, read_manifest(path, RunManifest))
+
+
+def stored_draws(folder: Location) -> StoredDraws:
+    """Counts the draws of each model that the folder's tables hold. Zero if one table lacks it."""
+    columns, counts = ["method", "seed", "draw"], []
+    for name in ("results", "summary", "predictions"):
+        rows = []
+        if (file := folder / f"{name}.parquet").exists():
+            by_model = read_table(file, columns=columns).group_by(columns[:2])
+            rows = by_model.aggregate([("draw", "max")]).to_pylist()
+        counts.append({(row["method"], row["seed"]): row["draw_max"] + 1 for row in rows})
+    models = {model for each in counts for model in each}
+    if not (folder / "training.parquet").exists():
+        return dict.fromkeys(models, 0)
+    return {model: min(each.get(model, 0) for each in counts) for model in models}

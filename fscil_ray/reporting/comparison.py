@@ -37,6 +37,7 @@ class Entry:
     curves: dict[str, np.ndarray]  # by training term: (seeds, epochs)
     answers: Answers
     classes_seen: list[int]  # after each session
+    arrivals: np.ndarray | None = None  # (seeds, classes): sessions, if each seed has its own order
     details: tuple[str, ...] = ()  # what tells it from the other entries
     shows_backbone: bool = False  # in figures; tables have a column for it
     names: DisplayNames = NO_NAMES
@@ -75,7 +76,15 @@ class Entry:
     def repeats(self) -> str:
         """Says how many seeds and draws it has."""
         accuracy = self.overall["accuracy"]
-        return seeds_by_draws(int(np.isfinite(accuracy[:, 0]).sum()), accuracy.shape[1])
+        seeds = int(np.isfinite(accuracy[:, 0]).sum())
+        return seeds_by_draws(seeds, accuracy.shape[1], self.run.shuffles_classes)
+
+    @property
+    def image_sessions(self) -> np.ndarray:
+        """Returns the session that brings each test image's class: (images,) or (seeds, images)."""
+        if self.arrivals is None:
+            return np.searchsorted(self.classes_seen, self.answers.labels, side="right")
+        return self.arrivals[: len(self.accuracies), self.answers.labels]
 
     @property
     def has_random_weights(self) -> bool:
@@ -141,6 +150,19 @@ class Comparison:
         return self.identity["protocol.base_classes"]
 
     @property
+    def is_shuffled(self) -> bool:
+        """Tells whether each seed has its own class order. `classes` is then that of seed 0."""
+        return self.entries[0].run.shuffles_classes
+
+    def kind_of(self, number: int) -> str:
+        """Says whether a class is a base class or a new one, or each in some seeds."""
+        sessions = [e.arrivals[:, number] for e in self.entries if e.arrivals is not None]
+        are_base = np.concatenate(sessions) == 0 if sessions else [number < self.base_classes]
+        if all(are_base):
+            return "base"
+        return "base or new" if any(are_base) else "new"
+
+    @property
     def session_count(self) -> int:
         return self.entries[0].accuracies.shape[2]
 
@@ -163,7 +185,8 @@ def comparisons(
         first = split.filter(compute.field("seed") == compute.min(split["seed"]))
         first = first.filter((compute.field("draw") == 0) & (compute.field("role") != "all"))
         # The same first draw from the same images implies the same further seeds and draws.
-        key = key_of(identity["data_fingerprint"], identity["protocol.classes"], first.to_pydict())
+        classes = identity["protocol.classes"], run.shuffles_classes
+        key = key_of(identity["data_fingerprint"], classes, first.to_pydict())
         for entry in _entries(run, tests=first.filter(compute.field("role") == "test")):
             entries[key, run.has_seen_the_classes(entry.method)].append(
                 replace(entry, names=names, spread=spread)
@@ -180,6 +203,7 @@ def comparisons(
 def _entries(run: Run, tests: pa.Table) -> Iterator[Entry]:
     results, summary, training = run.results, run.summary, run.table("training")
     answers, classes_seen = read_answers(run, tests), np.unique(results["classes"]).tolist()
+    arrivals = _arrivals(run) if run.shuffles_classes else None
     for method in compute.unique(summary["method"]).to_pylist():
         own = compute.field("method") == method
         sessions, draws, epochs = results.filter(own), summary.filter(own), training.filter(own)
@@ -195,7 +219,17 @@ def _entries(run: Run, tests: pa.Table) -> Iterator[Entry]:
             {term: _array(rows, "value", "seed", "epoch") for term, rows in by_term},
             answers[method],
             classes_seen,
+            arrivals,
         )
+
+
+def _arrivals(run: Run) -> np.ndarray:
+    """Returns each class's session in each seed. A seed that failed repeats another's."""
+    classes, columns = run.manifest.identity["protocol.classes"], ["seed", "label", "session"]
+    rows = run.table("split").group_by(columns).aggregate([])
+    rows = rows.append_column("class", compute.index_in(rows["label"], pa.array(classes)))
+    sessions = _array(rows, "session", "seed", "class")
+    return np.where(np.isnan(sessions), sessions[-1], sessions).astype(int)
 
 
 def _array(rows: pa.Table, column: str, *axes: str) -> np.ndarray:

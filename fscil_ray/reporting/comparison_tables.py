@@ -144,7 +144,7 @@ def per_class(comparison: Comparison, entry: Entry) -> Table:
             [
                 number,
                 name,
-                "base" if number < comparison.base_classes else "new",
+                comparison.kind_of(number),
                 len(comparison.paths["test", name]),
                 *(Measure(100 * float(share[number])) for share in shares),
             ]

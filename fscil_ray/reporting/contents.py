@@ -143,7 +143,9 @@ class ComparisonContents:
 
     def _classes(self) -> Topic:
         comparison = self.comparison
-        scope = "Last session, over all seeds and draws. Dashes part base classes from new ones."
+        scope = "Last session, over all seeds and draws."
+        if not comparison.is_shuffled:
+            scope += " Dashes part base classes from new ones."
         charts = {
             f"confusion-{self.slugs[entry]}": Chart(
                 partial(classes.confusion, comparison, entry),

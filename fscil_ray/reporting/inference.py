@@ -85,7 +85,8 @@ def _estimate(signed: list[tuple[int, Scores]]) -> Estimate:
     def points(scores: Scores) -> np.ndarray:
         """(repeats, images): what each image adds to each seed, or to each draw."""
         correct = scores.correct[complete, :draws]
-        return scores.weights * (correct[0] if by_draw else correct.mean(1))
+        weights = scores.weights if scores.weights.ndim == 1 else scores.weights[complete]
+        return weights * (correct[0] if by_draw else correct.mean(1))
 
     repeats = _of_mean(values[0] if by_draw else values.mean(1))
     by_image = np.sum([sign * points(scores) for sign, scores in signed], axis=0)
@@ -116,7 +117,7 @@ def _of_test_images(points: np.ndarray, methods: list[Scores]) -> tuple[Variance
     Another test set would have as many images of each class, so only differences within a class
     count. A class with one image has none, and that image is set against all the others.
     """
-    is_counted = np.any([scores.weights != 0 for scores in methods], axis=0)
+    is_counted = np.vstack([scores.weights for scores in methods]).any(0)
     points, labels = points[:, is_counted], methods[0].labels[is_counted]
     sizes = np.bincount(labels)[labels]
     class_means = np.array([np.bincount(labels, row)[labels] for row in points]) / sizes

@@ -29,6 +29,7 @@ def run_paragraph(comparison: Comparison, run: Run, data: str) -> str:
     identity = run.manifest.identity
     tests = sum(len(comparison.paths["test", name]) for name in comparison.classes)
     size = f" of {identity['image_size']} pixels" if "image_size" in identity else ""
+    repeats = _alike(entries, lambda entry: entry.repeats)
     sentences = [
         f"We evaluated {_names(entries)} on {_data(run.manifest, data)}.",
         _sessions(comparison),
@@ -37,7 +38,8 @@ def run_paragraph(comparison: Comparison, run: Run, data: str) -> str:
         f"Images were {RESIZING[identity['protocol.resize']]}{size}.",
         *(f"For {who}, the backbone was {what}." for who, what in _alike(entries, _backbone)),
         *(f"For {who}, {what}." for who, what in _alike(entries, _training)),
-        *(f"For {who}, results are over {what}." for who, what in _alike(entries, _repeats)),
+        *(f"For {who}, results are over {what}." for who, what in repeats),
+        "A seed is one training, and a draw is one random choice of the shots.",
         *([SHARED] if len(entries) > 1 else []),
         "No test image chose a checkpoint: a training's last epoch was kept.",
         _software(run.manifest, "torch", "timm", "ray"),
@@ -102,10 +104,6 @@ def _training(entry: Entry) -> str:
         f"base training began with {counted(recipe['epochs'], 'epoch')} of {optimiser} (batch "
         f"{recipe['batch_size']}, learning rate {recipe['lr']:g})"
     )
-
-
-def _repeats(entry: Entry) -> str:
-    return f"{entry.repeats} of the shots"
 
 
 def _software(manifest: Manifest, *packages: str) -> str:

@@ -12,6 +12,7 @@ from fscil_ray.experiment.planner import Planner
 from fscil_ray.hardware import local_node
 from fscil_ray.methods.registry import checked_config
 from fscil_ray.outputs.run_folder import CONFIG, Run
+from fscil_ray.plugins.own_parts import versions_of
 from fscil_ray.progress import ProgressBoard
 from fscil_ray.reporting.images import RunImages
 from fscil_ray.search.validation import protocol_of_run
@@ -42,6 +43,9 @@ class Replanner:
         weights = job.backbone.weights_digest
         if weights and weights not in run.manifest.identity.get("weights", ()):
             raise UserError(f"The pretrained weights of {job.backbone.name} are not the run's.")
+        for name, version in versions_of([job.backbone.name, *job.method.own_parts]).items():
+            if run.manifest.identity.get(f"the code of {name}", version) != version:
+                raise UserError(f"The code of {name} has changed since the run.")
         self.cache.keep(job.model_key, [job.model_key])
         return job
 

@@ -1,5 +1,6 @@
 """A report on runs and sweeps. Opening one reads their tables, and draws and writes nothing."""
 
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -167,11 +168,15 @@ def _title(comparison: Comparison) -> str:
 
 
 def _models_lacking(run: Run) -> list[str]:
-    done = {
-        (row["method"], row["seed"]) for row in run.summary.select(["method", "seed"]).to_pylist()
-    }
+    """Names the models that have no results, or fewer draws than another seed of their method."""
+    draws = Counter((row["method"], row["seed"]) for row in run.summary.to_pylist())
     seeds = range(run.manifest.identity["seeds"])
-    return [f"{m} seed {s}" for m in run.manifest.methods for s in seeds if (m, s) not in done]
+    return [
+        f"{method} seed {seed}"
+        for method in run.manifest.methods
+        for seed in seeds
+        if draws[method, seed] < max(1, *(draws[method, other] for other in seeds))
+    ]
 
 
 def _check_methods(methods: Sequence[str], compared: list[Comparison]) -> None:

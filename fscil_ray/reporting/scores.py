@@ -20,7 +20,9 @@ class Scores:
     values: np.ndarray  # (seeds, draws), and NaN for a seed that failed
     correct: np.ndarray  # (seeds, draws, images), at the last session
     labels: np.ndarray  # (images,)
-    weights: np.ndarray  # (images,): the points that go with a right answer at the last session
+    # The points that go with a right answer at the last session: (images,), or (seeds, images)
+    # where each seed has its own class order.
+    weights: np.ndarray
     step: float  # the most points that one image is worth
     has_random_weights: bool
     unrecorded: float = 0.0  # the variance from earlier sessions' answers, which no run keeps
@@ -43,14 +45,14 @@ def _scores(entry: Entry, values: np.ndarray, weights: np.ndarray) -> Scores:
 
 def _image_weights(entry: Entry, metric: str) -> np.ndarray:
     labels = entry.answers.labels
-    is_base = labels < entry.classes_seen[0]
+    is_base = entry.image_sessions == 0
     if metric == "class_mean_accuracy":
         sizes = np.bincount(labels)
         return 100 / (np.count_nonzero(sizes) * sizes[labels])
     if metric == "hm_base_novel" and not is_base.all():
         kinds = ("base_accuracy", "novel_accuracy")
         slopes = _harmonic_slopes(np.array([np.nanmean(entry.overall[kind]) for kind in kinds]))
-        return slopes @ np.array([_evenly(is_base), _evenly(~is_base)])
+        return slopes[0] * _evenly(is_base) + slopes[1] * _evenly(~is_base)
     counted = {"base_accuracy": is_base, "novel_accuracy": ~is_base}
     return _evenly(counted.get(metric, np.ones(len(labels))))
 
@@ -69,26 +71,28 @@ def _over_sessions(entry: Entry, values: np.ndarray, slopes: np.ndarray) -> Scor
     Only the last session's answers are stored. An earlier session's are taken to be the same,
     except that a share of them, chosen at random, make up the difference in accuracy.
     """
-    labels, seed_ran = entry.answers.labels, ~np.isnan(entry.accuracies[:, 0, 0])
+    arrivals, seed_ran = entry.image_sessions, ~np.isnan(entry.accuracies[:, 0, 0])
     seeds, draws, _ = entry.accuracies.shape
-    right_at_last = entry.answers.correct[:seeds, :draws][seed_ran].mean((0, 1))
-    weights, step, deviation = np.zeros(len(labels)), 0.0, 0.0
+    right_at_last = entry.answers.correct[:seeds, :draws].mean(1)  # (seeds, images)
+    weights, step, deviation = np.zeros(arrivals.shape), 0.0, 0.0
     for session in np.flatnonzero(slopes):
-        is_seen, slope = labels < entry.classes_seen[session], slopes[session]
-        then, now = np.nanmean(entry.accuracies[..., session]) / 100, right_at_last[is_seen].mean()
+        is_seen, slope = arrivals <= session, slopes[session]
+        images_seen = is_seen.sum(-1).mean()
+        then = np.nanmean(entry.accuracies[..., session]) / 100
+        now = right_at_last[seed_ran[:, None] & is_seen].mean()
         could_differ = 1 - now if then > now else now  # those wrong at last, or else those right
         differ = min(1, abs(then - now) / max(could_differ, TINY))
         weights += slope * (1 - differ) * _evenly(is_seen)
-        step += max(0, slope) * 100 / is_seen.sum()
+        step += max(0, slope) * 100 / images_seen
         # An image that differs in one session tends to in the next, so the deviations add up.
-        variance = could_differ * differ * (1 - differ) / is_seen.sum()
+        variance = could_differ * differ * (1 - differ) / images_seen
         deviation += abs(slope) * 100 * np.sqrt(variance)
     return replace(_scores(entry, values, weights), step=step, unrecorded=deviation**2)
 
 
 def _evenly(counted: np.ndarray) -> np.ndarray:
     """100 points, shared by the images that count."""
-    return 100 * counted / max(1, counted.sum())
+    return 100 * counted / np.maximum(1, counted.sum(-1, keepdims=True))
 
 
 def _harmonic_slopes(accuracies: np.ndarray) -> np.ndarray:

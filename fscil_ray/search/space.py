@@ -136,6 +136,12 @@ def read_space(
     ]
     if of_data := [key for each in found for key in each.keys if key.startswith("data.")]:
         raise UserError(f"{of_data[0]} must be the same in every trial. Move it under 'config'.")
+    shuffling = "protocol.shuffle_classes"
+    if checked_config(fixed).protocol.shuffle_classes or any(shuffling in d.keys for d in found):
+        raise UserError(
+            f"A sweep's trials share one class order. Leave out {shuffling}, and set it when you "
+            "run the winner."
+        )
     dimensions = combined(found, fixed) if found else None
     if dimensions is None or not dimensions.choose(lambda dimension: dimension.extremes[0]):
         raise UserError("Nothing is left to search with these settings, so use 'fscil run'.")

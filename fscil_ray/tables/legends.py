@@ -19,9 +19,10 @@ def definitions(headers: Iterable[str]) -> str:
     return " ".join(f"{term}: {DEFINITIONS[term]}." for term in terms if term in DEFINITIONS)
 
 
-def seeds_by_draws(seeds: int, draws: int) -> str:
+def seeds_by_draws(seeds: int, draws: int, shuffled: bool = False) -> str:
     """Returns a phrase such as "2 seeds x 5 draws"."""
-    return f"{counted(seeds, 'seed')} x {counted(draws, 'draw')}"
+    repeats = f"{counted(seeds, 'seed')} x {counted(draws, 'draw')}"
+    return f"{repeats}, in {counted(seeds, 'class order')}" if shuffled else repeats
 
 
 def usual_and_exceptions(phrases: Iterable[tuple[str, str]]) -> str:

@@ -50,7 +50,7 @@ def run_tables(run: Run) -> Iterator[RenderableType]:
         )
     summaries = run.summary.to_pylist()
     repeats = usual_and_exceptions(
-        (titles[method], _repeats(rows))
+        (titles[method], _repeats(run, rows))
         for (method,), rows in _grouped(summaries, "method").items()
     )
     headings = {False: f"Mean ± deviation over {repeats}", True: "With pretrained weights"}
@@ -74,8 +74,9 @@ def footnotes(titles: Iterable[str]) -> list[str]:
     return [note for note in (BREAKS_EMDS7, HAS_SEEN) if note[0] in marks]
 
 
-def _repeats(rows: Rows) -> str:
-    return seeds_by_draws(len(_grouped(rows, "seed")), len(_grouped(rows, "draw")))
+def _repeats(run: Run, rows: Rows) -> str:
+    seeds, draws = (len(_grouped(rows, column)) for column in ("seed", "draw"))
+    return seeds_by_draws(seeds, draws, run.shuffles_classes)
 
 
 def _reproductions(run: Run, results: Rows) -> Iterator[Reproduction]:

@@ -28,6 +28,12 @@ def announce_protocol(config: Config, job: Job) -> None:
     )
     if left_out := [label for label in split.division.train if label not in split.protocol.classes]:
         log.info(f"Classes that the protocol leaves out: {first_few(left_out)}.")
+    if config.protocol.shuffle_classes:
+        possible = len(split.protocol.possible_base_classes(split.division))
+        log.info(
+            f"Each seed has its own class order. {possible} of {len(split.protocol.classes)} "
+            "classes have enough images to be base classes."
+        )
     for note in split.division.notes:
         log.info(note)
 

@@ -21,12 +21,20 @@ from fscil_ray.experiment.planner import Planner
 from fscil_ray.experiment.results import write_tables
 from fscil_ray.experiment.sessions import Outcome
 from fscil_ray.locations import AnyPath, Location, locate
-from fscil_ray.messages import bullets
+from fscil_ray.messages import bullets, counted
 from fscil_ray.methods.registry import checked_config
-from fscil_ray.outputs.folder import OutFolder, not_anew
-from fscil_ray.outputs.manifests import MethodFacts, RunManifest
+from fscil_ray.outputs.folder import Identity, OutFolder, not_anew
+from fscil_ray.outputs.manifests import MethodFacts, RunManifest, read_manifest
 from fscil_ray.outputs.replacing import write_beside_edits
-from fscil_ray.outputs.run_folder import CONFIG, MODEL, SCHEMAS, Run, open_run
+from fscil_ray.outputs.run_folder import (
+    CONFIG,
+    MODEL,
+    SCHEMAS,
+    Run,
+    StoredDraws,
+    open_run,
+    stored_draws,
+)
 from fscil_ray.search.validation import protocol_of_run
 from fscil_ray.workflows.announcing import (
     announce_gpu_problems,
@@ -35,6 +43,7 @@ from fscil_ray.workflows.announcing import (
     announce_reuse,
     announce_time,
 )
+from fscil_ray.workflows.growing import check_method_unchanged, inherit, without_growth
 from fscil_ray.workflows.workspace import open_workspace
 
 logger = logging.getLogger(__name__)
@@ -63,6 +72,7 @@ def run(
     """Trains each method on the base classes, runs the sessions, and writes the tables to `out`.
 
     `settings` holds dotted keys, as `--set` does. It and the named arguments override `config`.
+    More seeds, draws or methods than `out` holds extend it.
     Without `cache`, nothing that an earlier command computed is reused.
     `debug` runs all in this process, without Ray. `log` names `mlflow`, `wandb` or both.
     Raises UserError for bad input, before any training, and JobError if a model failed.
@@ -87,28 +97,36 @@ def run(
         resolved, jobs, manifest = plan_run(planner, asked)
         announce_protocol(resolved, jobs[0])
         announce_methods(resolved, jobs)
-        folder = OutFolder(place, manifest)
-        if _is_complete(folder):
-            if not cache:
-                raise not_anew(folder.path, "run")
-            logger.info(f"{folder.path} already holds this run.")
-            return open_run(folder.path)
+        folder = _out_folder(place, planner, asked, jobs, manifest)
+        stored = folder.existing()
+        done = stored_draws(place) if stored else {}
+        if done and not cache:
+            raise not_anew(place, "run")
+        if stored and stored.finished and _is_complete(place, jobs, done):
+            logger.info(f"{place} already holds this run.")
+            return open_run(place)
 
-        announce_time(jobs, on_this_cpu=not jobs[0].on_gpu and address is None)
+        to_do = _left_to_do(place, jobs, stored, done)
+        announce_time(to_do, on_this_cpu=not jobs[0].on_gpu and address is None)
         with workspace.this_process() if debug else workspace.cluster() as cluster:
-            placements = [cluster.require([job], len(jobs)) for job in jobs[:: resolved.seeds]]
+            one_of_each = {job.method.name: job for job in to_do}.values()
+            placements = [cluster.require([job], len(to_do)) for job in one_of_each]
             placement = most_demanding(placements, planner.nodes())
-            jobs = [job.suited_to(planner.nodes()) for job in jobs]
-            announce_gpu_problems(jobs[0], planner.nodes())
-            announce_reuse(jobs, "test")
-            logger.info(f"Running with {placement.describe()}, in {jobs[0].number_format}.")
-            manifest.methods = _methods_facts(resolved, jobs)
+            to_do = [job.suited_to(planner.nodes()) for job in to_do]
+            announce_gpu_problems(to_do[0], planner.nodes())
+            announce_reuse(to_do, "test")
+            logger.info(f"Running with {placement.describe()}, in {to_do[0].number_format}.")
+            manifest.methods |= _methods_facts(resolved, to_do)
+            # An extension that stops or fails leaves the folder as the earlier command's.
+            folder.postpones_manifest = bool(done)
             with workspace.writing_to(folder, placement, trackers) as curves:
-                write_beside_edits(folder.path / CONFIG, as_yaml(resolved), "config")
+                if not done:
+                    write_beside_edits(place / CONFIG, as_yaml(resolved), "config")
                 tasks = [
-                    Task(job, "test", f"Model {number} of {len(jobs)}", keep_head=number == 1)
-                    for number, job in enumerate(jobs, 1)
+                    Task(job, "test", f"Model {number} of {len(to_do)}")
+                    for number, job in enumerate(to_do, 1)
                 ]
+                tasks[0].keep_head = to_do[0].label == jobs[0].label
                 for task in tasks:
                     curves.follow(task, task.job.label)
                 try:
@@ -117,11 +135,8 @@ def run(
                     if debug:  # the next attempt has edited code, which must not be refused
                         _release_if_empty(folder)
                     raise
-                _save(folder, planner.catalog, tasks)
-                # A job may have run again in another precision.
-                manifest.methods = _methods_facts(resolved, [task.job for task in tasks])
-                folder.finish()
-    return open_run(folder.path)
+                _save(folder, planner.catalog, resolved, jobs, tasks)
+    return open_run(place)
 
 
 def plan_run(planner: Planner, asked: Config) -> tuple[Config, list[Job], RunManifest]:
@@ -142,6 +157,7 @@ def _methods_facts(config: Config, jobs: list[Job]) -> dict[str, MethodFacts]:
     return {
         job.method.name: MethodFacts(
             title=job.method.full_name,
+            version=job.method.version,
             backbone=job.backbone.name,
             pretrained=bool(job.backbone.weights),
             precision=job.number_format,
@@ -155,10 +171,44 @@ def _methods_facts(config: Config, jobs: list[Job]) -> dict[str, MethodFacts]:
     }
 
 
-def _is_complete(folder: OutFolder) -> bool:
-    manifest = folder.existing()
+def _out_folder(
+    place: Location, planner: Planner, asked: Config, jobs: list[Job], manifest: RunManifest
+) -> OutFolder[RunManifest]:
+    def identity_with(methods: list[str]) -> Identity:
+        if methods == asked.method.names:
+            return manifest.identity
+        return plan_run(planner.afresh(), override(asked, {"method.name": methods}))[2].identity
+
+    def narrowed(stored: RunManifest) -> Identity:
+        return without_growth(stored, stored_draws(place), asked, jobs, identity_with)
+
+    return OutFolder(place, manifest, narrowed)
+
+
+def _is_stored(job: Job, done: StoredDraws) -> bool:
+    return done.get((job.method.name, job.seed), 0) >= job.draws
+
+
+def _is_complete(place: Location, jobs: list[Job], done: StoredDraws) -> bool:
     names = [CONFIG, f"{MODEL}/{FACTS}", *(f"{table}.parquet" for table in SCHEMAS)]
-    return bool(manifest and manifest.finished) and all((folder.path / n).exists() for n in names)
+    return all(_is_stored(job, done) for job in jobs) and all((place / n).exists() for n in names)
+
+
+def _left_to_do(
+    place: Location, jobs: list[Job], stored: RunManifest | None, done: StoredDraws
+) -> list[Job]:
+    """Returns the jobs that lack results. The first job is also what restores any other file."""
+    to_do = [job for job in jobs[1:] if not _is_stored(job, done)]
+    if not (to_do and _is_stored(jobs[0], done) and (place / MODEL / FACTS).exists()):
+        to_do.insert(0, jobs[0])
+    if stored and done:
+        logger.info(f"{place} keeps its results, and gets those of {counted(len(to_do), 'model')}.")
+        with_results = {method for method, _ in done}
+        advice = "New results would not be comparable with its stored ones. Choose another --out."
+        for job in to_do:
+            if job.method.name in with_results:
+                check_method_unchanged(stored.methods[job.method.name], job, advice)
+    return to_do
 
 
 def _release_if_empty(folder: OutFolder) -> None:
@@ -166,14 +216,26 @@ def _release_if_empty(folder: OutFolder) -> None:
         folder.release(CONFIG)
 
 
-def _save(folder: OutFolder, catalog: Catalog, tasks: list[Task]) -> None:
-    """Writes the tables and the first job's model. Raises JobError if any job failed."""
+def _save(
+    folder: OutFolder[RunManifest],
+    catalog: Catalog,
+    config: Config,
+    jobs: list[Job],
+    tasks: list[Task],
+) -> None:
+    """Writes the tables and the first job's model. Raises JobError if any task failed."""
     folder.check_claim()
-    pairs = [(task.job, task.result) for task in tasks]
-    jobs, first_result = [job for job, _ in pairs], pairs[0][1]
-    finished = [(job, result) for job, result in pairs if isinstance(result, Outcome)]
-    if finished:
-        write_tables(folder.path, finished)
+    outcomes = {task.job.label: task.result for task in tasks if isinstance(task.result, Outcome)}
+    if outcomes:
+        done = stored_draws(folder.path)
+        # A job may have run again in another precision.
+        folder.manifest.methods |= _methods_facts(config, [task.job for task in tasks])
+        inherit(folder.manifest, read_manifest(folder.path, RunManifest), done)
+        folder.write_manifest()
+        if folder.postpones_manifest:
+            write_beside_edits(folder.path / CONFIG, as_yaml(config), "config")
+        having = [j for j in jobs if j.label in outcomes or (j.method.name, j.seed) in done]
+        write_tables(folder.path, [(job, outcomes.get(job.label)) for job in having])
         split = jobs[0].split
         sessions = [split.support(n).samples for n in range(len(split.protocol.sessions))]
         write_index_list(
@@ -182,8 +244,11 @@ def _save(folder: OutFolder, catalog: Catalog, tasks: list[Task]) -> None:
     else:
         _release_if_empty(folder)
     # A model that is already there may have been taught further classes.
-    if isinstance(first_result, Outcome) and not (folder.path / MODEL / FACTS).exists():
-        save_runs_model(folder.path / MODEL, jobs[0], first_result)
-    if failures := [f"{job.label}: {r.reason}" for job, r in pairs if isinstance(r, Failure)]:
-        kept = f"\nThe other results are in {folder.path}." if finished else ""
-        raise JobError(f"{len(failures)} of {len(jobs)} models failed:{bullets(failures)}{kept}")
+    if jobs[0].label in outcomes and not (folder.path / MODEL / FACTS).exists():
+        save_runs_model(folder.path / MODEL, tasks[0].job, outcomes[jobs[0].label])
+    failures = [f"{t.job.label}: {t.result.reason}" for t in tasks if isinstance(t.result, Failure)]
+    if failures:
+        has_others = outcomes or folder.postpones_manifest
+        kept = f"\nThe other results are in {folder.path}." if has_others else ""
+        raise JobError(f"{len(failures)} of {len(tasks)} models failed:{bullets(failures)}{kept}")
+    folder.finish()

@@ -4,6 +4,7 @@ import logging
 from collections.abc import Mapping, Sequence
 from contextlib import nullcontext
 from dataclasses import replace
+from functools import partial
 from itertools import chain
 from pathlib import Path
 from typing import Any
@@ -34,6 +35,7 @@ from fscil_ray.search.progression import Progression
 from fscil_ray.search.resuming import has_ended, method_names, sweep_identity, total_trials
 from fscil_ray.search.space import MOST_TRIALS, SearchSpace, find_space, read_space
 from fscil_ray.search.trials import TrialPlanner
+from fscil_ray.search.widening import without_new_values
 from fscil_ray.tables.run import BREAKS_EMDS7
 from fscil_ray.tables.sweep import describe_trial
 from fscil_ray.workflows.announcing import announce_gpu_problems, announce_reuse
@@ -64,20 +66,23 @@ def sweep(
 
     `space` is a YAML file, its content, or the name of a shipped one. `callbacks` are Ray Tune's.
     `log` names `mlflow`, `wandb` or both, which then get each trial's curves.
-    Calling it again resumes the sweep, and a larger `trials` or `time_budget` extends it. Raises
+    Calling it again resumes it. More values, `trials` or `time_budget` extend it. Raises
     UserError for bad input, before any training, and JobError if no trial finished.
     """
     parsed, place = _read(space, settings, trials, time_budget), locate(out)
     trackers = trackers_named(log)
     with open_workspace(data, parsed.data, place, address, wait, quiet, cache) as workspace:
         planner = TrialPlanner(parsed, workspace.planner)
-        folder = OutFolder(place, _manifest(planner))
+        folder = _out_folder(place, planner)
         earlier = open_sweep(place) if folder.existing() else None
         if earlier and earlier.trials and not cache:
             raise not_anew(place, "sweep")
         total = folder.manifest.trials = total_trials(parsed, earlier)
         if earlier and has_ended(earlier, parsed, total):
             logger.info(f"{place} already holds this sweep.")
+            before, now = earlier.manifest.identity, folder.manifest.identity
+            if any(before.get(name) != now.get(name) for name in earlier.searched):
+                logger.info("To try the new values, give a larger --trials or --time-budget.")
             return earlier
         _announce(planner, total)
         if earlier and earlier.trials:
@@ -108,7 +113,7 @@ def plan_sweep(
     parsed, place = _read(space, settings, trials, time_budget), locate(out) if out else None
     with open_workspace(data, parsed.data, place, address, None, quiet, cache) as workspace:
         planner = TrialPlanner(parsed, workspace.planner)
-        resumed = place and OutFolder(place, _manifest(planner)).existing()
+        resumed = place and _out_folder(place, planner).existing()
         earlier = open_sweep(place) if place and resumed else None
         with workspace.cluster() if address else nullcontext() as cluster:
             capacity = cluster.capacity if cluster else Capacity(lambda: [this_machine()])
@@ -124,6 +129,10 @@ def _read(
 ) -> SearchSpace:
     source = space if isinstance(space, Mapping) else find_space(Path(space).expanduser())
     return read_space(source, settings_from(settings or {}), trials=trials, time_budget=time_budget)
+
+
+def _out_folder(place: Location, planner: TrialPlanner) -> OutFolder[SweepManifest]:
+    return OutFolder(place, _manifest(planner), partial(without_new_values, planner))
 
 
 def _manifest(planner: TrialPlanner) -> SweepManifest:
@@ -193,7 +202,6 @@ def _search(
 def _conclude(standings: Standings, cluster: Cluster) -> None:
     """The first and only use of test images, after the ranking is final."""
     folder, planner, ledger = standings.folder, standings.planner, standings.ledger
-    ledger.trials = {number: trial.untested() for number, trial in ledger.trials.items()}
     folder.check_claim()
     ledger.flush()
     standings.save_study()
@@ -204,23 +212,27 @@ def _conclude(standings: Standings, cluster: Cluster) -> None:
         raise JobError(f"No trial finished:{bullets(reasons)}")
     write_split(folder.path, planner.jobs(standings.leaders[0].point))
 
-    logger.info(f"Testing the {len(standings.leaders)} leading trial(s).")
+    untested = [trial for trial in standings.leaders if not trial.test]
+    logger.info(f"Testing the {len(untested)} leading trial(s) that have no test score yet.")
     tasks = {
         trial.number: [
             Task(job, "test", f"Trial {trial.number}.{job.seed}")
             for job in planner.jobs(trial.point, "test")
         ]
-        for trial in standings.leaders
+        for trial in untested
     }
     announce_reuse([task.job for task in chain(*tasks.values())], "test")
     cluster.run(list(chain(*tasks.values())))
-    for trial in standings.leaders:
+    for trial in untested:
         job, own = tasks[trial.number][0].job, [task.result for task in tasks[trial.number]]
         if failures := [result for result in own if isinstance(result, Failure)]:
             raise JobError(f"Trial {trial.number} could not be tested: {failures[0].reason}")
         outcomes = (result for result in own if isinstance(result, Outcome))
         means, spreads = means_and_spreads(job, outcomes, "test", planner.always_new("test"))
         ledger.trials[trial.number] = replace(trial, test=means, test_spread=spreads)
+    # Only the final leaders have test scores, as if one command had run the whole sweep.
+    for number in ledger.trials.keys() - {trial.number for trial in standings.leaders}:
+        ledger.trials[number] = ledger.trials[number].untested()
     folder.check_claim()
     ledger.flush()
     folder.finish()

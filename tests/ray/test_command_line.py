@@ -31,6 +31,9 @@ def test_the_demo_stays_on_loopback_and_leaves_nothing_running(tmp_path):
     assert demo.addresses and len(demo.seen) > 5
     assert demo.stdout.startswith("Best configs") and "after each session" in demo.stdout
     assert "generated" in demo.stdout and "2 workers a model" in demo.stderr
+    *_, report, _, next_command = demo.stdout.splitlines()
+    assert Path(report.removeprefix("The report is ")).samefile(tmp_path / "demo/report.html")
+    assert next_command.startswith("  fscil run ")
 
 
 def test_a_sweep_survives_ctrl_c_and_sigkill_and_best_reads_it_meanwhile(images, tmp_path):

@@ -108,8 +108,8 @@ def test_the_same_command_reuses_and_another_never_overwrites(finished, images):
 
     before = stamps()
     assert fscil_ray.run(images, finished.folder, settings=SETTINGS).results == finished.results
-    with pytest.raises(fscil_ray.UserError, match="draws was 2, and is now 3"):
-        fscil_ray.run(images, finished.folder, settings=SETTINGS | {"draws": 3})
+    with pytest.raises(fscil_ray.UserError, match="draws was 2, and is now 1"):
+        fscil_ray.run(images, finished.folder, settings=SETTINGS | {"draws": 1})
     assert stamps() == before
 
 

@@ -172,6 +172,25 @@ def test_a_sweep_of_release_0_2_is_extended(images, tmp_path):
     assert all(after.trials[t.number].validation == t.validation for t in before)
 
 
+def test_more_values_extend_a_sweep_and_no_stored_trial_is_computed_again(images, tmp_path, cache):
+    def swept(out, rates):
+        config = {"method": "cosine", "backbone": "test_resnet", "image_size": 32}
+        content = space({"train.lr": rates}, config=config, sampler="grid", tested="all")
+        sweep = fscil_ray.sweep(content, images, tmp_path / out, quiet=True)
+        return {trial.point["train.lr"]: trial for trial in sweep.trials}
+
+    before = swept("grown", [0.01])
+    shutil.rmtree(cache.root)
+    grown = swept("grown", [0.001, 0.01])
+    assert grown[0.01] == before[0.01] and len(cache.names("models")) == 1
+    whole = swept("whole", [0.001, 0.01])
+    for rate, trial in whole.items():
+        assert trial.test and (trial.validation, trial.test) == (
+            grown[rate].validation,
+            grown[rate].test,
+        )
+
+
 def test_strict_selection_tests_its_winner_on_the_real_protocol(images, tmp_path):
     content = space({"method.tau": [0.1, 0.2]}, selection="strict", tested=1)
     sweep = fscil_ray.sweep(content, images, tmp_path / "out", quiet=True)

@@ -112,7 +112,9 @@ def test_a_folder_has_one_writer_and_one_config(tmp_path):
         OutFolder(tmp_path / "out", SweepManifest(identity={})).existing()
 
 
-@pytest.mark.parametrize("arguments", [["--help"], ["best", RELEASED_SWEEP], ["cache"]])
+@pytest.mark.parametrize(
+    "arguments", [["--help"], ["best", RELEASED_SWEEP], ["cache"], ["runs", RELEASED_SWEEP.parent]]
+)
 def test_help_and_best_import_neither_torch_nor_ray(arguments):
     command = [sys.executable, "-X", "importtime", "-m", "fscil_ray", *arguments]
     lines = subprocess.run(command, capture_output=True, text=True).stderr.splitlines()

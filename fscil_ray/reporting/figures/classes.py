@@ -106,9 +106,10 @@ def _square_panels(comparison: Comparison) -> tuple[ReportFigure, list[Axes]]:
 
 
 def _frame(axes: Axes, comparison: Comparison, title: str) -> None:
-    """With the boundary between base and new classes."""
-    for line in (axes.axhline, axes.axvline):
-        line(comparison.base_classes - 0.5, color="black", linewidth=0.7, linestyle="--")
+    """With the boundary between base and new classes, if all seeds share it."""
+    if not comparison.is_shuffled:
+        for line in (axes.axhline, axes.axvline):
+            line(comparison.base_classes - 0.5, color="black", linewidth=0.7, linestyle="--")
     axes.spines[:].set_visible(True)
     axes.set_title(title)
 

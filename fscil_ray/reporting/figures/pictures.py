@@ -136,7 +136,7 @@ def _filled(tiles: list[np.ndarray], count: int) -> list[np.ndarray]:
 
 
 def _class_title(comparison: Comparison, number: int) -> str:
-    kind = "base" if number < comparison.base_classes else "new"
+    kind = comparison.kind_of(number)
     return f"{number} {style.shortened(comparison.classes[number], 44)} ({kind})"
 
 
