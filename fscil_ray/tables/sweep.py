@@ -1,5 +1,6 @@
 """A sweep's summary as tables."""
 
+import re
 import shlex
 from collections import Counter
 from collections.abc import Callable, Iterator
@@ -185,11 +186,12 @@ def _ablation_table(sweep: Sweep, columns: list[str], backbone: str, names: Disp
 def named_effects(sweep: Sweep, names: DisplayNames) -> list[Effect]:
     """Returns each setting's effect, with display names for the keys and values in it."""
 
+    def named_if_a_key(word: re.Match) -> str:
+        return names.setting(word[0]) if word[0] in sweep.searched else word[0]
+
     def named(effect: Effect) -> Effect:
         levels = [replace(v, value=names.value(effect.setting, v.value)) for v in effect.levels]
-        reason = effect.reason
-        for key in sorted(sweep.searched, key=len, reverse=True):
-            reason = reason and reason.replace(key, names.setting(key))
+        reason = effect.reason and re.sub(r"[\w.]+", named_if_a_key, effect.reason)
         return Effect(names.setting(effect.setting), effect.importance, levels, reason)
 
     return [named(effect) for effect in effects(sweep)]

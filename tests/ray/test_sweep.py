@@ -172,6 +172,7 @@ def test_a_sweep_of_release_0_2_is_extended(images, tmp_path):
     assert all(after.trials[t.number].validation == t.validation for t in before)
 
 
+@pytest.mark.slow
 def test_more_values_extend_a_sweep_and_no_stored_trial_is_computed_again(images, tmp_path, cache):
     def swept(out, rates):
         config = {"method": "cosine", "backbone": "test_resnet", "image_size": 32}

@@ -16,6 +16,7 @@ from fscil_ray.outputs.trial import Trial
 from fscil_ray.reporting.figures import sweeps as figures
 from fscil_ray.search.space import read_space
 from fscil_ray.search.study import Study
+from fscil_ray.tables.display_names import NO_NAMES
 from fscil_ray.tables.effects import effects
 from fscil_ray.tables.sweep import result_tables
 from fscil_ray.workflows.demo import SPACE
@@ -95,7 +96,7 @@ def test_settings_that_moved_together_get_words_in_the_table_the_json_and_the_fi
     assert {a["importance"], *(level["effect"] for level in a["levels"])} == {None}
     row = result_tables(sweep)["effects"].rows[2]
     assert list(map(str, row)) == ["a", "not separated from b", "0", "4", "54.0", "-"]
-    for figure in (figures.importance(sweep), figures.setting_effects(sweep)):
+    for figure in (figures.importance(sweep, NO_NAMES), figures.setting_effects(sweep, NO_NAMES)):
         assert "not separated from b" in {text.get_text() for text in figure.findobj(Text)}
 
 

@@ -181,6 +181,8 @@ def test_each_figure_and_table_is_written_in_each_format(written, run):
         assert (written / f"{name}.pdf").read_bytes().startswith(b"%PDF")
     for name in report.tables:
         assert all((written / f"{name}.{kind}").exists() for kind in ("tex", "md", "csv"))
+    assert r"\label{tab:summary}" in (written / "summary.tex").read_text()
+    assert r"\label{fig:accuracy}" in (written / "accuracy.tex").read_text()
     paragraph = (written / "set-up.txt").read_text()
     facts = (
         "5 classes with 12 training",
