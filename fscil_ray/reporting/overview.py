@@ -1,7 +1,7 @@
 """The table of methods by data sets, which opens a report on several."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from fscil_ray.reporting.comparison import Comparison, Entry
 from fscil_ray.reporting.comparison_tables import column, spread_note, with_legend
@@ -47,17 +47,22 @@ def overview(data_sets: dict[Comparison, Cited]) -> Table:
     by_name = [{row_name(e): cells[e] for e in comparison.entries} for comparison in data_sets]
     rows = dict.fromkeys(map(row_name, sorted(cells, key=lambda entry: entry.position)))
     headers = _headers(data_sets)
-    described = {
-        entry: f"{row_name(entry)} on {header}"
-        for comparison, header in zip(data_sets, headers, strict=True)
-        for entry in comparison.entries
-    }
-    backbones = usual_and_exceptions((text, e.backbone_name) for e, text in described.items())
+
+    def described(fact: Callable[[Entry], str]) -> dict[Entry, str]:
+        """Calls an entry by its column alone, if the whole column shares its fact."""
+        return {
+            e: header if len(set(map(fact, each.entries))) == 1 else f"{row_name(e)} on {header}"
+            for each, header in zip(data_sets, headers, strict=True)
+            for e in each.entries
+        }
+
+    on_backbones = described(lambda entry: entry.backbone).items()
+    backbones = usual_and_exceptions((text, entry.backbone_name) for entry, text in on_backbones)
     return table(
         "Test accuracy (%) after the last session, on each data set",
         ["method", *headers],
         ([name, *(found.get(name, Measure(None)) for found in by_name)] for name in rows),
-        spread_note(described),
+        spread_note(described(lambda entry: entry.repeats)),
         f"Backbone: {backbones}.",
         *legend,
         *footnotes(rows),

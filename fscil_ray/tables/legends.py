@@ -27,9 +27,10 @@ def seeds_by_draws(seeds: int, draws: int, shuffled: bool = False) -> str:
 
 def usual_and_exceptions(phrases: Iterable[tuple[str, str]]) -> str:
     """Joins (name, phrase) pairs into the commonest phrase, with the others in brackets."""
-    holders = defaultdict(list)
+    holders = defaultdict[str, list[str]](list)
     for name, phrase in phrases:
-        holders[phrase].append(name)
+        if name not in holders[phrase]:
+            holders[phrase].append(name)
     usual, *others = sorted(holders, key=lambda phrase: -len(holders[phrase]))
     exceptions = "; ".join(f"{', '.join(holders[phrase])}: {phrase}" for phrase in others)
     return f"{usual} ({exceptions})" if others else usual

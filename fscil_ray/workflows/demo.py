@@ -56,12 +56,12 @@ def demo(out: Path) -> None:
     say("\nStep 3 of 3: draw the report.", style="bold")
     report(winner.folder, result.folder, out=out, models=False)
     next_command = ["fscil", "run", images, "--config", winner.folder / CONFIG]
-    next_command += ["--method", "fgde", "--method", "savc", "--out", winner.folder]
+    next_command += ["--method", "fgde", "--method", "savc", "--out", out.resolve() / "compare"]
     show(
         [
             "These figures are from generated images, and say nothing about real ones.",
             f"The report is {out.resolve() / PAGE}",
-            "Next, add a rival method to the winner's run:",
+            "Next, compare the winner with another method:",
             f"  {shlex.join(map(str, next_command))}",
         ]
     )

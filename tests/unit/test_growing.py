@@ -10,7 +10,7 @@ from typer.testing import CliRunner
 import fscil_ray
 from fscil_ray.cli import app
 from fscil_ray.data.catalog import read_catalog
-from fscil_ray.errors import UserError
+from fscil_ray.errors import Failure, JobError, UserError
 from fscil_ray.experiment import debugging, results
 from fscil_ray.files import read_json, write_json
 from fscil_ray.outputs.folder import OutFolder
@@ -107,6 +107,22 @@ def test_an_interrupted_extension_loses_nothing_and_goes_on(run, monkeypatch, st
     assert fscil_ray.open_run(first.folder).manifest.finished == (stop[0] is debugging)
     after = rows_of(run({"method.name": "frozen", "seeds": 2}))
     assert after["summary"][:2] == before["summary"] and len(after["summary"]) == 4
+
+
+def test_a_failed_extension_keeps_the_folder_and_the_results_of_its_other_models(run, monkeypatch):
+    def score(job, *others, real=debugging.run_sessions):
+        return Failure("diverged") if job.method.name == "cosine" else real(job, *others)
+
+    first = run({"method.name": "frozen"})
+    monkeypatch.setattr(debugging, "run_sessions", score)
+    with pytest.raises(JobError, match="1 of 1 models failed"):
+        run({"method.name": ["frozen", "cosine"]})
+    assert fscil_ray.open_run(first.folder) == first
+    with pytest.raises(JobError, match="2 of 3 models failed"):
+        run({"method.name": ["frozen", "cosine"], "seeds": 2})
+    assert first.summary["seed"].to_pylist() == [0, 0, 1, 1]
+    with pytest.raises(JobError, match="2 of 2 models failed"):  # and is not refused
+        run({"method.name": ["frozen", "cosine"], "seeds": 2, "train.lr": 0.001})
 
 
 def test_a_run_of_release_0_2_grows_unless_its_method_has_changed(images, tmp_path, computed):
