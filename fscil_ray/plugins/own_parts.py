@@ -36,7 +36,7 @@ def register_backbone(build: Function) -> Function:
 
 
 def register_augmentation(augment: Function) -> Function:
-    """Makes a function known to `method.augmentations`, by the function's name.
+    """Makes a function known as an augmentation, by the function's name.
 
     It takes (images, 3, H, W) in [0, 1] and the batch's `uniform`, and returns such images.
     """

@@ -1,5 +1,6 @@
 """Stops a trial that trails its like at the same share of their training."""
 
+import math
 from collections.abc import Iterable
 
 import numpy as np
@@ -7,6 +8,8 @@ import numpy as np
 from fscil_ray.messages import counted
 from fscil_ray.outputs.trial import BASE_COUNT, COSTS, Trial
 from fscil_ray.search.space import Pruning
+
+RATE, RATE_FACTOR = "train.lr", 2
 
 
 def weakness(
@@ -16,7 +19,8 @@ def weakness(
 
     Its rivals are the running, pruned and finished trials that have a reading at this share. They
     have its base-class count, as fewer base classes make a harder task, and are no more costly, as
-    a cheap trial may be weak and still lie on the Pareto front.
+    a cheap trial may be weak and still lie on the Pareto front. Nor is their learning rate much
+    lower, as a high rate trails until the schedule lowers it, and then often wins.
     """
     own = trial.readings[share]
     rivals = [
@@ -25,6 +29,7 @@ def weakness(
         if share in other.readings
         and other.number != trial.number
         and other.point.get(BASE_COUNT) == trial.point.get(BASE_COUNT)
+        and other.point.get(RATE, math.inf) * RATE_FACTOR >= trial.point.get(RATE, 0)
         and all((other.readings[share][n] or 0) <= (own[n] or 0) for n in objectives if n in COSTS)
     ]
     if len(rivals) < pruning.rivals:

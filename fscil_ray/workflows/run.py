@@ -234,7 +234,9 @@ def _save(
         folder.write_manifest()
         if folder.postpones_manifest:
             write_beside_edits(folder.path / CONFIG, as_yaml(config), "config")
+        as_run = {task.job.label: task.job for task in tasks}  # in the nodes' own precision
         having = [j for j in jobs if j.label in outcomes or (j.method.name, j.seed) in done]
+        having = [as_run.get(job.label, job) for job in having]
         write_tables(folder.path, [(job, outcomes.get(job.label)) for job in having])
         split = jobs[0].split
         sessions = [split.support(n).samples for n in range(len(split.protocol.sessions))]

@@ -209,3 +209,12 @@ def test_a_store_takes_a_repeated_session_as_done_and_refuses_a_gap(images):
         store.add_session(*step)
         store.add_session(*step)
     assert store.score().metrics == run_sessions(job, "test").metrics
+
+
+@pytest.mark.parametrize(("rivals_rate", "pruned"), [(0.01, False), (0.05, True), (1, True)])
+def test_a_trial_is_not_pruned_for_trailing_those_with_a_much_lower_rate(rivals_rate, pruned):
+    def read(number, rate, accuracy):
+        return Trial(number, {"train.lr": rate}, readings={"0.5": {"accuracy": accuracy}})
+
+    others = [read(number, rivals_rate, 60) for number in (1, 2, 3)]
+    assert bool(weakness(read(0, 0.1, 40), "0.5", others, ["accuracy"], Pruning())) == pruned
