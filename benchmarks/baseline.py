@@ -19,21 +19,21 @@ from torchvision import transforms
 from torchvision.transforms.functional import resize, resized_crop, to_tensor
 
 from benchmarks.measure import DEVICE, FULL_SIZE, steady_rate
-from fscil_ray.backbones.backbone import Backbone, create_network
-from fscil_ray.cache.folder import Cache
 from fscil_ray.config.sources import Settings, build_config, flatten, read_yaml
 from fscil_ray.data.catalog import read_catalog
-from fscil_ray.data.images import read_square
+from fscil_ray.data.images.squares import read_square
 from fscil_ray.data.split import Role
-from fscil_ray.distributed.grants import granted_cpus
-from fscil_ray.experiment.embeddings import Embeddings
-from fscil_ray.experiment.job import Job
-from fscil_ray.experiment.planner import Planner
-from fscil_ray.experiment.sessions import score
+from fscil_ray.distributed.resource_limits import granted_cpus
 from fscil_ray.methods.cosine import Cosine
 from fscil_ray.methods.savc import Savc
+from fscil_ray.pipeline.embeddings import Embeddings
+from fscil_ray.pipeline.job import Job
+from fscil_ray.pipeline.planner import Planner
+from fscil_ray.pipeline.sessions import score
+from fscil_ray.storage.cache.cache_folder import Cache
+from fscil_ray.training.backbones.backbone import Backbone, create_network
 from fscil_ray.training.objective import Batch, Task
-from fscil_ray.views import colour, crops
+from fscil_ray.training.views import colour, crops
 
 LOADER_WORKERS = min(8, granted_cpus())
 STEPS_WITHOUT_LOADER = 20 if FULL_SIZE else 1
@@ -174,8 +174,8 @@ class PlainTraining:
     @torch.no_grad()
     def score(self, role: Role, metric: str = "accuracy") -> float:
         """The last session's metric, averaged over the draws."""
-        job, division, digests = self.job, self.job.split.division, self.job.digests(role)
-        sides = (*division.train.values(), *division.validation.values(), *division.test.values())
+        job, holdout, digests = self.job, self.job.split.holdout, self.job.digests(role)
+        sides = (*holdout.train.values(), *holdout.validation.values(), *holdout.test.values())
         paths = {sample.digest: self.data / sample.path for samples in sides for sample in samples}
         files = Files(job, [paths[digest] for digest in digests])
         loader = DataLoader(files, 64, num_workers=self.loader_workers)

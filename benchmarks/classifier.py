@@ -12,9 +12,9 @@ from typer import Option
 import fscil_ray
 from benchmarks.measure import hardware, measure, scratch
 from benchmarks.photos import CUB_SIZE, photos
-from fscil_ray.console.printing import show
-from fscil_ray.tables.table import table
-from fscil_ray.views.symmetries import view_count
+from fscil_ray.reporting.console.printing import show
+from fscil_ray.reporting.tables.table import table
+from fscil_ray.training.views.symmetries import view_count
 
 PHONE_SIZE, REPEATS = (4032, 3024), 3
 

@@ -9,7 +9,7 @@ import typer
 
 from benchmarks.steps import Step, page, run_steps
 from fscil_ray.config.sources import Settings
-from fscil_ray.hardware import find_cards
+from fscil_ray.training.hardware import find_cards
 
 ROOT = Path(__file__).parents[1]
 PLANKTON: Settings = {"protocol.name": "emds7", "protocol.resize": "pad"}

@@ -14,14 +14,14 @@ from benchmarks.baseline import plan, train_plainly
 from benchmarks.measure import DEVICE, FULL_SIZE, hardware, scratch, steady_rate
 from benchmarks.photos import photos
 from benchmarks.training import UNTRAINED
-from fscil_ray.console.printing import show
 from fscil_ray.distributed.runtime import FOR_SPEED
-from fscil_ray.experiment.base_model import train_base_model, training_history
-from fscil_ray.experiment.embeddings import embed
-from fscil_ray.experiment.job import Job
-from fscil_ray.experiment.sessions import run_sessions
-from fscil_ray.tables.table import spread, table
-from fscil_ray.training import images
+from fscil_ray.pipeline.base_model import train_base_model, training_history
+from fscil_ray.pipeline.embeddings import embed
+from fscil_ray.pipeline.job import Job
+from fscil_ray.pipeline.sessions import run_sessions
+from fscil_ray.reporting.console.printing import show
+from fscil_ray.reporting.tables.table import spread, table
+from fscil_ray.training import training_set
 from fscil_ray.training.worker import Worker
 
 BACKBONES = ("resnet18", "efficientnet_b0", "vit_tiny_patch16_224")
@@ -66,7 +66,7 @@ def streaming() -> None:
         settings = {"image_size": size, "train.batch_size": batch, "train.epochs": 5}
         job = _job(photos(folder, 3, count * 6 // 10), settings, count)
         resident = _rate(job)
-        with mock.patch.multiple(images, HOST_BYTES=0, CARD_SHARE=0):
+        with mock.patch.multiple(training_set, HOST_BYTES=0, CARD_SHARE=0):
             streamed = _rate(job)
     row = [f"{resident:.4g}", f"{streamed:.4g}", f"{streamed / resident:.0%}"]
     show([table(f"Images/s at {size} pixels: {hardware()}", ["resident", "streamed", ""], [row])])

@@ -18,9 +18,9 @@ import psutil
 import torch
 
 import fscil_ray
-from fscil_ray.distributed.grants import granted_cpus
-from fscil_ray.hardware import CPU, local_node, number_format, open_card
-from fscil_ray.outputs.run_folder import Run
+from fscil_ray.distributed.resource_limits import granted_cpus
+from fscil_ray.storage.run_folder import Run
+from fscil_ray.training.hardware import CPU, local_node, number_format, open_card
 
 MACHINE = local_node()
 HAS_GPU = bool(MACHINE.gpus)

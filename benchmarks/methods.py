@@ -12,18 +12,18 @@ from torch.utils.flop_counter import FlopCounterMode
 from benchmarks.baseline import plan
 from benchmarks.measure import DEVICE, FULL_SIZE, hardware, scratch
 from benchmarks.photos import photos
-from fscil_ray.console.printing import show
-from fscil_ray.experiment.base_model import initial_backbone
-from fscil_ray.experiment.job import Job
-from fscil_ray.experiment.learning import open_session
 from fscil_ray.methods.continual import Continual
 from fscil_ray.methods.registry import METHODS
-from fscil_ray.tables.table import table
-from fscil_ray.training.images import Resident
+from fscil_ray.pipeline.base_model import initial_backbone
+from fscil_ray.pipeline.job import Job
+from fscil_ray.pipeline.learning import open_session
+from fscil_ray.reporting.console.printing import show
+from fscil_ray.reporting.tables.table import table
 from fscil_ray.training.loop import batches, in_training
 from fscil_ray.training.objective import Objective, Task
 from fscil_ray.training.recipe import Recipe
 from fscil_ray.training.step import Step
+from fscil_ray.training.training_set import Resident
 from fscil_ray.training.worker import Worker
 
 STEPS = 10 if FULL_SIZE else 2

@@ -9,22 +9,22 @@ import numpy as np
 import fscil_ray
 from benchmarks.measure import hardware, measure, scratch
 from benchmarks.photos import photos
-from fscil_ray.cache.folder import Cache
+from fscil_ray.api.run import plan_run
 from fscil_ray.config.sources import flatten
-from fscil_ray.console.printing import show
 from fscil_ray.data.catalog import read_catalog
-from fscil_ray.evaluation.metrics import session_metrics
-from fscil_ray.experiment.job import Job
-from fscil_ray.experiment.planner import Planner
-from fscil_ray.experiment.results import write_tables
-from fscil_ray.experiment.sessions import Outcome
 from fscil_ray.methods.registry import BUILT_IN, checked_config
-from fscil_ray.outputs.folder import OutFolder
-from fscil_ray.outputs.manifests import Hardware
-from fscil_ray.outputs.run_folder import Run
-from fscil_ray.tables.table import table
-from fscil_ray.tensors import tensor_bytes
-from fscil_ray.workflows.run import plan_run
+from fscil_ray.pipeline.job import Job
+from fscil_ray.pipeline.metrics import session_metrics
+from fscil_ray.pipeline.planner import Planner
+from fscil_ray.pipeline.results import write_tables
+from fscil_ray.pipeline.sessions import Outcome
+from fscil_ray.reporting.console.printing import show
+from fscil_ray.reporting.tables.table import table
+from fscil_ray.storage.cache.cache_folder import Cache
+from fscil_ray.storage.manifests import Hardware
+from fscil_ray.storage.out_folder import OutFolder
+from fscil_ray.storage.run_folder import Run
+from fscil_ray.training.tensors import tensor_bytes
 
 SIZES = ((2, 8, 1, 5), (25, 41, 5, 20), (25, 200, 5, 20))  # methods, classes, seeds, draws
 TEST_IMAGES = 3280

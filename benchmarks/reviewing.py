@@ -23,11 +23,11 @@ from fscil_ray.classifier.probability import calibration_error, nearest_probabil
 from fscil_ray.classifier.review_order import most_instructive, strange_groups, strangeness
 from fscil_ray.classifier.review_page import FIRST_PHOTOS
 from fscil_ray.config.sources import parse_assignments
-from fscil_ray.console.printing import show
 from fscil_ray.data.split import LabelledImages
-from fscil_ray.experiment.embeddings import embed, load_embeddings
-from fscil_ray.heads.prototypes import PrototypeHead
-from fscil_ray.tables.table import spread, table
+from fscil_ray.methods.heads.prototypes import PrototypeHead
+from fscil_ray.pipeline.embeddings import embed, load_embeddings
+from fscil_ray.reporting.console.printing import show
+from fscil_ray.reporting.tables.table import spread, table
 
 Assignments = Annotated[list[str] | None, Option("--set")]
 Figures = dict[str, list[float]]  # by name, one for each draw
@@ -200,7 +200,7 @@ def _pool(
     trial: Trial, draw: int, new_share: float | None, chance: np.random.Generator
 ) -> LabelledImages:
     used = {sample.picture for images in trial.job.supports(draw) for sample in images.samples}
-    train, names = trial.job.split.division.train, trial.protocol.classes
+    train, names = trial.job.split.holdout.train, trial.protocol.classes
     old, new = (
         [sample for name in part for sample in train[name] if sample.picture not in used]
         for part in (names[: trial.protocol.base_classes], names[trial.protocol.base_classes :])

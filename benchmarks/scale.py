@@ -8,14 +8,14 @@ from typer import Option
 from benchmarks.measure import hardware, measure, measure_run, scratch
 from benchmarks.photos import photos
 from benchmarks.training import UNTRAINED
-from fscil_ray.console.printing import show
-from fscil_ray.distributed.grants import granted_cpus
-from fscil_ray.tables.table import table
+from fscil_ray.distributed.resource_limits import granted_cpus
+from fscil_ray.reporting.console.printing import show
+from fscil_ray.reporting.tables.table import table
 
 FEW_DRAWS, MANY_DRAWS = 5, 1005
 PACKING = """
 import sys, time, pathlib
-from fscil_ray.cache.folder import Cache
+from fscil_ray.storage.cache.cache_folder import Cache
 from fscil_ray.data.catalog import read_catalog
 from fscil_ray.data.pack import build_pack
 started, cores = time.perf_counter(), int(sys.argv[2])

@@ -17,9 +17,9 @@ import psutil
 import typer
 
 from benchmarks.measure import hardware, scratch
-from fscil_ray.console.printing import show
 from fscil_ray.data.generated import generate_microorganisms
-from fscil_ray.tables.table import table
+from fscil_ray.reporting.console.printing import show
+from fscil_ray.reporting.tables.table import table
 
 CONFIG = {
     "backbone": "resnet20",

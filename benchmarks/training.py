@@ -17,9 +17,9 @@ from benchmarks.measure import (
     write_settings,
 )
 from benchmarks.photos import photos
-from fscil_ray.console.printing import show
-from fscil_ray.outputs.run_folder import Run
-from fscil_ray.tables.table import table
+from fscil_ray.reporting.console.printing import show
+from fscil_ray.reporting.tables.table import table
+from fscil_ray.storage.run_folder import Run
 
 HEADERS = ["", "images/s", "x the\nbaseline", "x its step\nalone", "wall, s", "x", "peak GB"]
 UNTRAINED = {"pretrained": False, "train.lr": 0.002}  # the weights' values cost nothing

@@ -7,19 +7,19 @@ from fscil_ray.errors import JobError, UserError
 from fscil_ray.version import VERSION
 
 if TYPE_CHECKING:
+    from fscil_ray.api.check import check
+    from fscil_ray.api.fetch import fetch
+    from fscil_ray.api.fit import fit
+    from fscil_ray.api.predict import predict
+    from fscil_ray.api.report import report
+    from fscil_ray.api.run import run
+    from fscil_ray.api.saving import save_classifier
+    from fscil_ray.api.sweep import plan_sweep, sweep
     from fscil_ray.classifier.model import Classifier
-    from fscil_ray.outputs.inventory import list_runs
-    from fscil_ray.outputs.run_folder import open_run
-    from fscil_ray.outputs.sweep_folder import open_sweep
-    from fscil_ray.reporting.report import Report
-    from fscil_ray.workflows.check import check
-    from fscil_ray.workflows.fetch import fetch
-    from fscil_ray.workflows.fit import fit
-    from fscil_ray.workflows.predict import predict
-    from fscil_ray.workflows.report import report
-    from fscil_ray.workflows.run import run
-    from fscil_ray.workflows.saving import save_classifier
-    from fscil_ray.workflows.sweep import plan_sweep, sweep
+    from fscil_ray.reporting.document import Report
+    from fscil_ray.storage.inventory import list_runs
+    from fscil_ray.storage.run_folder import open_run
+    from fscil_ray.storage.sweep_folder import open_sweep
 
 __version__ = VERSION
 __all__ = [
@@ -43,19 +43,19 @@ __all__ = [
 
 _HOMES = {
     "Classifier": "classifier.model",
-    "Report": "reporting.report",
-    "check": "workflows.check",
-    "fetch": "workflows.fetch",
-    "fit": "workflows.fit",
-    "predict": "workflows.predict",
-    "report": "workflows.report",
-    "run": "workflows.run",
-    "save_classifier": "workflows.saving",
-    "sweep": "workflows.sweep",
-    "plan_sweep": "workflows.sweep",
-    "list_runs": "outputs.inventory",
-    "open_run": "outputs.run_folder",
-    "open_sweep": "outputs.sweep_folder",
+    "Report": "reporting.document",
+    "check": "api.check",
+    "fetch": "api.fetch",
+    "fit": "api.fit",
+    "predict": "api.predict",
+    "report": "api.report",
+    "run": "api.run",
+    "save_classifier": "api.saving",
+    "sweep": "api.sweep",
+    "plan_sweep": "api.sweep",
+    "list_runs": "storage.inventory",
+    "open_run": "storage.run_folder",
+    "open_sweep": "storage.sweep_folder",
 }
 
 

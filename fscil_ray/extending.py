@@ -1,6 +1,5 @@
 """The names that a user's own method builds on. docs/extending.md explains them."""
 
-from fscil_ray.heads.prototypes import PrototypeHead
 from fscil_ray.methods.adbs import Adbs, AdbsHead, AdbsObjective
 from fscil_ray.methods.bidist import Bidist, BidistHead, BidistObjective, BidistSessionObjective
 from fscil_ray.methods.calibrated import Calibrated, CalibratedObjective
@@ -25,6 +24,7 @@ from fscil_ray.methods.fgde import Fgde, FgdeObjective
 from fscil_ray.methods.finetune import Finetune
 from fscil_ray.methods.frozen import Frozen
 from fscil_ray.methods.fsll import Fsll, FsllHead, FsllObjective
+from fscil_ray.methods.heads.prototypes import PrototypeHead
 from fscil_ray.methods.icarl import Icarl, IcarlHead, IcarlObjective
 from fscil_ray.methods.joint import Joint
 from fscil_ray.methods.limit import Limit, LimitObjective

@@ -6,9 +6,9 @@ from unittest import mock
 
 import torch
 
-from fscil_ray.experiment.base_model import train_base_model, training_history
-from fscil_ray.hardware import find_cards, open_card
-from fscil_ray.progress import ProgressBoard, RunningTasks
+from fscil_ray.common.progress import ProgressBoard, RunningTasks
+from fscil_ray.pipeline.base_model import train_base_model, training_history
+from fscil_ray.training.hardware import find_cards, open_card
 from fscil_ray.training.worker import Worker
 from tests.helpers import CPU, weights_of
 from tests.simulated import VARIABLE, Machine

@@ -11,8 +11,8 @@ import pytest
 from PIL import Image
 from pyarrow.fs import S3FileSystem
 
-from fscil_ray.cache.folder import Cache
 from fscil_ray.data.generated import generate_microorganisms
+from fscil_ray.storage.cache.cache_folder import Cache
 
 os.environ["HF_HUB_OFFLINE"] = "1"  # no test downloads anything
 os.environ["AWS_EC2_METADATA_DISABLED"] = "true"  # nor asks a cloud where it is running

@@ -4,14 +4,14 @@ from dataclasses import replace
 import torch
 from safetensors.torch import load_file
 
-from fscil_ray.cache.folder import Cache
-from fscil_ray.cache.keys import key_of
 from fscil_ray.config.sources import build_config, flatten
 from fscil_ray.data.catalog import Catalog, Sample, read_catalog
-from fscil_ray.experiment.planner import Planner
 from fscil_ray.methods.method import Circumstances
+from fscil_ray.pipeline.planner import Planner
 from fscil_ray.search.space import read_space
 from fscil_ray.search.trials import TrialPlanner
+from fscil_ray.storage.cache.cache_folder import Cache
+from fscil_ray.storage.cache.keys import key_of
 from fscil_ray.training.objective import Batch, Task
 from fscil_ray.training.recipe import Recipe
 

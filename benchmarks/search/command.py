@@ -9,8 +9,8 @@ import typer
 
 from benchmarks.measure import HAS_GPU, scratch
 from benchmarks.search import recording as recorder
-from fscil_ray.console.printing import show
-from fscil_ray.tables.table import table
+from fscil_ray.reporting.console.printing import show
+from fscil_ray.reporting.tables.table import table
 
 
 def search(

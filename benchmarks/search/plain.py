@@ -15,8 +15,8 @@ from ray.tune.search.optuna import OptunaSearch
 from benchmarks.baseline import PlainTraining
 from benchmarks.measure import HAS_GPU
 from benchmarks.search.recording import METRIC, PLAIN_LOADER_WORKERS
-from fscil_ray.distributed.grants import granted_cpus
-from fscil_ray.experiment.job import Job
+from fscil_ray.distributed.resource_limits import granted_cpus
+from fscil_ray.pipeline.job import Job
 
 MOST_TRIALS = 100
 

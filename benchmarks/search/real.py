@@ -16,8 +16,8 @@ from benchmarks.measure import HAS_GPU, scratch
 from benchmarks.search.plain import plain_search
 from benchmarks.search.recording import METRIC, Recording, trial_planner
 from benchmarks.search.replay import TOLERANCE, our_space
+from fscil_ray.common.temporary import environment
 from fscil_ray.distributed.runtime import ray_runtime
-from fscil_ray.temporary import environment
 
 PATIENCE = 4  # the plain script is stopped after this many times our seconds
 

@@ -11,17 +11,17 @@ from pydantic import BaseModel
 
 from benchmarks.baseline import LOADER_WORKERS, PlainTraining
 from benchmarks.measure import DEVICE, FULL_SIZE, HAS_GPU, hardware
-from fscil_ray.backbones.backbone import Backbone
-from fscil_ray.cache.folder import Cache
 from fscil_ray.data.catalog import read_catalog
-from fscil_ray.distributed.grants import granted_cpus
-from fscil_ray.experiment.base_model import load_base_model, train_base_model
-from fscil_ray.experiment.embeddings import compute_embeddings
-from fscil_ray.experiment.job import Job
-from fscil_ray.experiment.planner import Planner
-from fscil_ray.experiment.sessions import score
+from fscil_ray.distributed.resource_limits import granted_cpus
+from fscil_ray.pipeline.base_model import load_base_model, train_base_model
+from fscil_ray.pipeline.embeddings import compute_embeddings
+from fscil_ray.pipeline.job import Job
+from fscil_ray.pipeline.planner import Planner
+from fscil_ray.pipeline.sessions import score
 from fscil_ray.search.space import read_space
 from fscil_ray.search.trials import TrialPlanner
+from fscil_ray.storage.cache.cache_folder import Cache
+from fscil_ray.training.backbones.backbone import Backbone
 from fscil_ray.training.worker import Worker
 
 METRIC = "class_mean_accuracy"

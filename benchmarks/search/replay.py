@@ -12,10 +12,10 @@ from typing import Any
 
 from benchmarks.search.plain import MOST_TRIALS, scheduler_for, searcher_for
 from benchmarks.search.recording import METRIC, Point, Recording
-from fscil_ray.outputs.trial import Trial
 from fscil_ray.search.pruning import weakness
 from fscil_ray.search.space import SearchSpace, read_space
 from fscil_ray.search.study import Study
+from fscil_ray.storage.trial import Trial
 
 TOLERANCE = 1.0  # points of accuracy
 TRIAL_SECONDS = 0.15  # what a trial costs beyond its work, on either side

@@ -12,7 +12,7 @@ from fscil_ray.classifier.known_classes import KnownClasses
 from fscil_ray.classifier.photo_reader import Photo, Unreadable, embeddings_of
 from fscil_ray.classifier.prediction import Prediction
 from fscil_ray.classifier.probability import nearest_probability
-from fscil_ray.heads.prototypes import PrototypeHead
+from fscil_ray.methods.heads.prototypes import PrototypeHead
 
 DOUBTFUL_BELOW = 0.7
 

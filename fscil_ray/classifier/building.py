@@ -6,34 +6,41 @@ from dataclasses import dataclass, field, replace
 
 import torch
 
-from fscil_ray.backbones.backbone import Backbone
 from fscil_ray.classifier.assessment import Evaluation, Labelled, assess
 from fscil_ray.classifier.calibration import FITTED, Calibration, Evidence, Pool
-from fscil_ray.classifier.folder import Facts, Images, Knowledge, KnownClass, Network, write_model
 from fscil_ray.classifier.folds import Fold, folds, unit_numbers
+from fscil_ray.classifier.model_folder import (
+    Facts,
+    Images,
+    Knowledge,
+    KnownClass,
+    Network,
+    write_model,
+)
 from fscil_ray.classifier.prediction import Prediction
 from fscil_ray.classifier.probability import nearest_probability
 from fscil_ray.classifier.thumbnails import EXAMPLES_PER_CLASS, Thumbnails, as_jpeg
+from fscil_ray.common.locations import Location
+from fscil_ray.common.progress import ProgressBoard
 from fscil_ray.config.schema import Reading
 from fscil_ray.data.catalog import Sample
-from fscil_ray.data.division import Division, lot
-from fscil_ray.data.images import READER_VERSION
+from fscil_ray.data.holdout import Holdout, shuffle_key
+from fscil_ray.data.images.squares import READER_VERSION
 from fscil_ray.data.protocol import Protocol
 from fscil_ray.data.split import LabelledImages
-from fscil_ray.experiment.base_model import load_base_model, train_base_model, trained_extra
-from fscil_ray.experiment.embeddings import compute_embeddings, embed, load_embeddings
-from fscil_ray.experiment.job import Job
-from fscil_ray.experiment.learning import recall
-from fscil_ray.experiment.sessions import Outcome
-from fscil_ray.hardware import CPU
-from fscil_ray.heads.prototypes import PrototypeHead, State
-from fscil_ray.locations import Location
-from fscil_ray.progress import ProgressBoard
+from fscil_ray.methods.heads.prototypes import PrototypeHead, State
+from fscil_ray.pipeline.base_model import load_base_model, train_base_model, trained_extra
+from fscil_ray.pipeline.embeddings import compute_embeddings, embed, load_embeddings
+from fscil_ray.pipeline.job import Job
+from fscil_ray.pipeline.learning import recall
+from fscil_ray.pipeline.sessions import Outcome
+from fscil_ray.training.backbones.backbone import Backbone
+from fscil_ray.training.hardware import CPU
 from fscil_ray.training.worker import Worker
 
 SPARE_CLASSES, SPARE_IMAGES = 20, 8
 
-Plan = Callable[[Protocol, Division], Job]
+Plan = Callable[[Protocol, Holdout], Job]
 
 
 @dataclass(frozen=True)
@@ -187,12 +194,12 @@ def cross_validated(job: Job, embeddings: torch.Tensor) -> Evidence:
     return evidence
 
 
-def _without_held_out(job: Job, fold: Fold) -> tuple[Protocol, Division]:
+def _without_held_out(job: Job, fold: Fold) -> tuple[Protocol, Holdout]:
     protocol, train = job.split.protocol, defaultdict[str, list[Sample]](list)
     classes = tuple(protocol.classes[number] for number in fold.base)
     for sample, is_held in zip(job.base_images.samples, fold.held.tolist(), strict=True):
         train[sample.label] += [] if is_held else [sample]
-    return replace(protocol, classes=classes, base_classes=len(classes)), Division(dict(train), {})
+    return replace(protocol, classes=classes, base_classes=len(classes)), Holdout(dict(train), {})
 
 
 def _on_new_classes(job: Job, draw: int, backbone: Backbone, head: PrototypeHead) -> Calibration:
@@ -201,8 +208,8 @@ def _on_new_classes(job: Job, draw: int, backbone: Backbone, head: PrototypeHead
     if job.method.learns_in_sessions:
         used = {sample.picture for images in job.supports(draw) for sample in images.samples}
         for label in split.protocol.classes[split.protocol.base_classes :][:SPARE_CLASSES]:
-            spare = {s.digest for s in split.division.train[label] if s.picture not in used}
-            pools[label].update(sorted(spare, key=lot)[:SPARE_IMAGES])
+            spare = {s.digest for s in split.holdout.train[label] if s.picture not in used}
+            pools[label].update(sorted(spare, key=shuffle_key)[:SPARE_IMAGES])
     else:
         for images in (images for each in range(job.draws) for images in job.supports(each)[1:]):
             for sample in images.samples:
@@ -216,7 +223,7 @@ def _on_new_classes(job: Job, draw: int, backbone: Backbone, head: PrototypeHead
     )
     head, evidence = head.copy(), Evidence()
     head.keep_classes(range(split.protocol.base_classes))
-    new = [sample for label in pools for sample in split.division.train[label]]
+    new = [sample for label in pools for sample in split.holdout.train[label]]
     unit_of = dict(zip((s.digest for s in new), unit_numbers(new), strict=True))
     strangers = [
         Pool(embeddings.of(pool), torch.tensor([unit_of[digest] for digest in pool]))

@@ -14,8 +14,8 @@ from torch import Tensor
 
 from fscil_ray.classifier.probability import Trials
 from fscil_ray.errors import UserError
-from fscil_ray.evaluation.metrics import session_metrics
-from fscil_ray.heads.prototypes import PrototypeHead, score_chunks
+from fscil_ray.methods.heads.prototypes import PrototypeHead, score_chunks
+from fscil_ray.pipeline.metrics import session_metrics
 
 USUAL_KEEP, KEEPS = 95, range(50, 100)  # percentages of known classes' images that get a label
 ALIKE_KEEP = 75

@@ -8,14 +8,14 @@ from pathlib import Path
 
 from fscil_ray.classifier.known_classes import KnownClasses, valid_name
 from fscil_ray.classifier.photo_reader import Photo
+from fscil_ray.common.messages import bullets, first_few
 from fscil_ray.config.schema import DataSettings
-from fscil_ray.data.columns import label_column, path_column
-from fscil_ray.data.entries import class_name
-from fscil_ray.data.finding import FileFinder
-from fscil_ray.data.table import Table
-from fscil_ray.data.table_files import read_table
+from fscil_ray.data.layouts.columns import label_column, path_column
+from fscil_ray.data.layouts.entries import class_name
+from fscil_ray.data.layouts.finding import FileFinder
+from fscil_ray.data.layouts.table_files import read_table
+from fscil_ray.data.layouts.text_table import Table
 from fscil_ray.errors import UserError
-from fscil_ray.messages import bullets, first_few
 
 # With the words for TRUE and FALSE that Excel writes in German, French and Spanish.
 YES = {"x", "y", "yes", "1", "ok", "true", "wahr", "vrai", "verdadero", "✓", "✔"}

@@ -11,12 +11,12 @@ import torch
 from torch import Tensor
 from torch.nn.functional import cosine_similarity
 
-from fscil_ray.backbones.backbone import Backbone
 from fscil_ray.config.schema import Device
 from fscil_ray.errors import Failure, JobError, UserError, describe
-from fscil_ray.experiment.batching import batch_size, embed_pictures
-from fscil_ray.hardware import find_cards, open_card
 from fscil_ray.methods.method import Method
+from fscil_ray.pipeline.batching import batch_size, embed_pictures
+from fscil_ray.training.backbones.backbone import Backbone
+from fscil_ray.training.hardware import find_cards, open_card
 
 LEAST_LIKENESS = 0.999  # of one picture's embeddings on two devices
 

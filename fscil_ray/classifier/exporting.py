@@ -7,13 +7,13 @@ import warnings
 import torch
 from torch import Tensor, nn
 
-from fscil_ray.backbones.backbone import Backbone, to_unit_range
 from fscil_ray.classifier.answering import Answerer
-from fscil_ray.classifier.folder import Facts
+from fscil_ray.classifier.model_folder import Facts
 from fscil_ray.classifier.probability import nearest_probability
 from fscil_ray.classifier.steps import preparing_steps
 from fscil_ray.errors import JobError, describe
 from fscil_ray.methods.method import Method
+from fscil_ray.training.backbones.backbone import Backbone, to_unit_range
 
 NO_CLASS = -1
 

@@ -8,9 +8,9 @@ from torch import Tensor
 
 from fscil_ray.classifier.calibration import Evidence, Pool
 from fscil_ray.data.catalog import Sample
-from fscil_ray.data.division import lot, units
+from fscil_ray.data.holdout import shuffle_key, units
 from fscil_ray.data.split import LabelledImages
-from fscil_ray.heads.prototypes import PrototypeHead
+from fscil_ray.methods.heads.prototypes import PrototypeHead
 
 FOLDS = 5
 MOST_STRANGERS = 200  # of a fold: ample for a threshold, and more would cost time squared
@@ -48,7 +48,9 @@ def folds(images: LabelledImages) -> list[Fold]:
     """Deals the images into folds. Copies and groups stay together, and each class keeps some."""
     turns: Counter[str] = Counter()
     fold_of: dict[Sample, int] = {}
-    for unit in sorted(units(images.samples), key=lambda u: lot("fold", min(s.digest for s in u))):
+    for unit in sorted(
+        units(images.samples), key=lambda u: shuffle_key("fold", min(s.digest for s in u))
+    ):
         fold_of |= dict.fromkeys(unit, turns[unit[0].label] % FOLDS)
         turns[unit[0].label] += 1
     spread = defaultdict(set)

@@ -8,12 +8,12 @@ import torch
 from torch import Tensor
 
 from fscil_ray.classifier.calibration import FITTED
-from fscil_ray.classifier.folder import KnownClass
+from fscil_ray.classifier.model_folder import KnownClass
 from fscil_ray.classifier.photo_reader import Photo, embeddings_of
-from fscil_ray.data.entries import class_name
+from fscil_ray.common.messages import did_you_mean
+from fscil_ray.data.layouts.entries import class_name
 from fscil_ray.errors import UserError
-from fscil_ray.heads.prototypes import PrototypeHead
-from fscil_ray.messages import did_you_mean
+from fscil_ray.methods.heads.prototypes import PrototypeHead
 
 
 @dataclass

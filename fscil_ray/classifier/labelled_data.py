@@ -8,13 +8,13 @@ from pathlib import Path
 from fscil_ray.classifier.answering import Answerer
 from fscil_ray.classifier.assessment import Evaluation, assess
 from fscil_ray.classifier.photo_reader import PhotoReader
+from fscil_ray.common.messages import counted, first_few
+from fscil_ray.common.progress import ProgressBoard
 from fscil_ray.data.catalog import unreadable_images
-from fscil_ray.data.entries import Entry, Listing
-from fscil_ray.data.listing import list_images
-from fscil_ray.data.path_lists import Leftovers
+from fscil_ray.data.layouts.entries import Entry, Listing
+from fscil_ray.data.layouts.listing import list_images
+from fscil_ray.data.layouts.path_lists import Leftovers
 from fscil_ray.errors import UserError
-from fscil_ray.messages import counted, first_few
-from fscil_ray.progress import ProgressBoard
 
 log = logging.getLogger(__name__)
 

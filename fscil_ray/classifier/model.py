@@ -10,28 +10,28 @@ from typing import Any
 
 from torch import Tensor
 
-from fscil_ray.classifier import folder as stored
+from fscil_ray.classifier import model_folder as stored
 from fscil_ray.classifier import teaching_warnings as warn
 from fscil_ray.classifier.answering import DOUBTFUL_BELOW, Answer, Answerer
 from fscil_ray.classifier.assessment import Evaluation
 from fscil_ray.classifier.calibration import USUAL_KEEP, Calibration
 from fscil_ray.classifier.checked_rows import photos_by_label, read_checked_rows
 from fscil_ray.classifier.embedder import Embedder
-from fscil_ray.classifier.folder import Knowledge
 from fscil_ray.classifier.known_classes import KnownClasses, valid_name
 from fscil_ray.classifier.labelled_data import evaluate_on
+from fscil_ray.classifier.model_folder import Knowledge
 from fscil_ray.classifier.photo_reader import ImagePaths, Photo, PhotoReader
 from fscil_ray.classifier.prediction import Prediction
 from fscil_ray.classifier.thumbnails import EXAMPLES_PER_CLASS, Thumbnails
+from fscil_ray.common.locations import AnyPath
+from fscil_ray.common.messages import counted
+from fscil_ray.common.progress import SILENT, ProgressBoard
 from fscil_ray.config.schema import Config, DataSettings, Reading, validate
 from fscil_ray.config.sources import Settings, data_settings, flatten
-from fscil_ray.data.path_lists import Leftovers
-from fscil_ray.data.walking import is_image_name
+from fscil_ray.data.layouts.path_lists import Leftovers
+from fscil_ray.data.layouts.walking import is_image_name
 from fscil_ray.errors import UserError
-from fscil_ray.locations import AnyPath
-from fscil_ray.messages import counted
-from fscil_ray.outputs.replacing import check_replaceable, write_output
-from fscil_ray.progress import SILENT, ProgressBoard
+from fscil_ray.storage.replacing import check_replaceable, write_output
 
 OF_TABLES_AND_FOLDERS = ("path", "label", "split", "group", "level", "sheet", "encoding", "images")
 FOR_NEW_IMAGES = [f"data.{name}" for name in (*Reading.model_fields, *OF_TABLES_AND_FOLDERS)]

@@ -12,17 +12,17 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from fscil_ray.cache.keys import bytes_digest
 from fscil_ray.classifier.embedder import Embedder
-from fscil_ray.classifier.folder import Images
+from fscil_ray.classifier.model_folder import Images
 from fscil_ray.classifier.thumbnails import THUMBNAIL_SIZE, as_jpeg
+from fscil_ray.common.locations import AnyPath
+from fscil_ray.common.messages import bullets, counted
+from fscil_ray.common.progress import ProgressBoard
 from fscil_ray.config.schema import DataSettings
-from fscil_ray.data.images import decode_for, reason_for, square, without_margin
-from fscil_ray.data.path_lists import Leftovers, image_files
+from fscil_ray.data.images.squares import decode_for, reason_for, square, without_margin
+from fscil_ray.data.layouts.path_lists import Leftovers, image_files
 from fscil_ray.errors import UserError
-from fscil_ray.locations import AnyPath
-from fscil_ray.messages import bullets, counted
-from fscil_ray.progress import ProgressBoard
+from fscil_ray.storage.cache.keys import bytes_digest
 
 ImagePaths = AnyPath | Iterable[AnyPath]  # files, folders and lists of files
 

@@ -7,14 +7,14 @@ from typing import Any
 import torch
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from fscil_ray.cache.keys import key_of
 from fscil_ray.classifier.answering import Answer, Sight
 from fscil_ray.classifier.checked_rows import fingerprint_of
 from fscil_ray.classifier.model import Classifier
 from fscil_ray.classifier.prediction import Prediction
 from fscil_ray.classifier.review_order import most_instructive, strange_groups
+from fscil_ray.common.messages import counted, printable
 from fscil_ray.errors import UserError
-from fscil_ray.messages import counted, printable
+from fscil_ray.storage.cache.keys import key_of
 
 FIRST_PHOTOS = 200
 MOST_PHOTOS = 20_000  # about 100 MB

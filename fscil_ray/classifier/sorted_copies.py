@@ -8,11 +8,11 @@ from functools import cache
 from itertools import count
 from pathlib import Path
 
-from fscil_ray.cache.keys import file_digest
 from fscil_ray.classifier.prediction import Prediction
+from fscil_ray.common.files import atomic
+from fscil_ray.common.messages import counted
 from fscil_ray.errors import UserError
-from fscil_ray.files import atomic
-from fscil_ray.messages import counted
+from fscil_ray.storage.cache.keys import file_digest
 
 DOUBTFUL, UNKNOWN = "_doubtful", "_unknown"
 NOT_IN_A_NAME = re.compile(r'[<>:"/\\|?*]|^[. ]|[. ]$')  # on one system or another

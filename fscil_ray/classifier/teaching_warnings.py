@@ -6,7 +6,7 @@ from collections import Counter
 from fscil_ray.classifier.answering import Answerer
 from fscil_ray.classifier.known_classes import KnownClasses
 from fscil_ray.classifier.photo_reader import Photo, embeddings_of
-from fscil_ray.messages import first_few
+from fscil_ray.common.messages import first_few
 
 UNLIKE_ODDS = 7  # how much likelier another class must be, for photos taken together
 UNDO_HINT = "If that was a mistake, 'fscil undo' takes it back."

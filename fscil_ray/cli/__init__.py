@@ -11,10 +11,10 @@ from typing import Annotated, Any
 from typer import Option, Typer
 from typer.core import TyperGroup
 
-from fscil_ray.cli import classifier, experiments, upkeep
-from fscil_ray.cli.plugins import load_plugin
+from fscil_ray.cli import experiment_commands, model_commands, upkeep_commands
 from fscil_ray.cli.stopping import stop_in_time
 from fscil_ray.errors import JobError, UserError
+from fscil_ray.plugins.loading import load_plugin
 
 PLUGIN_HELP = (
     "Load your own methods, backbones and augmentations from this file. "
@@ -46,7 +46,7 @@ app = Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for group in (experiments, classifier, upkeep):
+for group in (experiment_commands, model_commands, upkeep_commands):
     app.add_typer(group.commands)
 
 

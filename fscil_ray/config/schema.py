@@ -9,8 +9,8 @@ from typing import Annotated, Any, Literal, TypeVar
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
 
+from fscil_ray.common.messages import did_you_mean
 from fscil_ray.errors import UserError
-from fscil_ray.messages import did_you_mean
 
 
 def _not_a_truth_value(value: Any) -> Any:

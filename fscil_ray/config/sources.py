@@ -10,9 +10,9 @@ from typing import Any
 
 from ruamel.yaml import YAML, YAMLError
 
+from fscil_ray.common.locations import AnyPath, Location, locate
 from fscil_ray.config.schema import Config, DataSettings, validate
 from fscil_ray.errors import UserError
-from fscil_ray.locations import AnyPath, Location, locate
 
 Settings = dict[str, Any]
 

@@ -6,10 +6,10 @@ from itertools import combinations
 
 import numpy as np
 
+from fscil_ray.common.messages import did_you_mean, first_few
 from fscil_ray.data.catalog import Catalog
 from fscil_ray.data.emds7_taxa import TAXA
 from fscil_ray.errors import UserError
-from fscil_ray.messages import did_you_mean, first_few
 
 MOST_ROUNDS = 20
 

@@ -9,12 +9,12 @@ from io import BytesIO
 from pathlib import Path
 from typing import BinaryIO, NamedTuple, TypeVar
 
-from fscil_ray.cache.keys import bytes_digest, file_digest, key_of
+from fscil_ray.common.messages import bullets, did_you_mean, first_few
 from fscil_ray.config.schema import DATA_DEFAULTS, DataSettings
-from fscil_ray.data.entries import Columns, Entry, Listing, Publication, Side
-from fscil_ray.data.listing import list_images
+from fscil_ray.data.layouts.entries import Columns, Entry, Listing, Publication, Side
+from fscil_ray.data.layouts.listing import list_images
 from fscil_ray.errors import UserError
-from fscil_ray.messages import bullets, did_you_mean, first_few
+from fscil_ray.storage.cache.keys import bytes_digest, file_digest, key_of
 
 ITEMS_A_TASK, TASKS_AT_ONCE = 8, 128
 

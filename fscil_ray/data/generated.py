@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from fscil_ray.files import atomic
+from fscil_ray.common.files import atomic
 
 GENERATOR_VERSION = 1  # names the cached folder: raise it when the pictures change
 SIDE = 64

@@ -9,14 +9,14 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from fscil_ray.cache.folder import Cache
-from fscil_ray.cache.keys import key_of
+from fscil_ray.common.progress import SILENT, ProgressBoard
 from fscil_ray.config.schema import AS_STORED, Reading, Resize
 from fscil_ray.data.catalog import Catalog
-from fscil_ray.data.decoding import Decoded
-from fscil_ray.data.images import DEPTH_VERSION, READER_VERSION, square, without_margin
+from fscil_ray.data.images.decoding import Decoded
+from fscil_ray.data.images.squares import DEPTH_VERSION, READER_VERSION, square, without_margin
 from fscil_ray.data.reading import decoded_chunks
-from fscil_ray.progress import SILENT, ProgressBoard
+from fscil_ray.storage.cache.cache_folder import Cache
+from fscil_ray.storage.cache.keys import key_of
 
 CHUNK_BYTES = 32 * 2**20
 COLUMNS = ("digest", "aspect", "is_deep", "pixels")

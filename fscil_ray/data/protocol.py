@@ -7,17 +7,17 @@ from itertools import accumulate
 from pathlib import Path
 from typing import Any
 
+from fscil_ray.common.messages import did_you_mean, first_few
 from fscil_ray.config.schema import ProtocolSettings, Resize
 from fscil_ray.data.balance import balanced, taxa_of
 from fscil_ray.data.catalog import Catalog
-from fscil_ray.data.division import Division, divide, lot, with_fewer_tests
-from fscil_ray.data.entries import class_name
-from fscil_ray.data.index_lists import lists_of_tests, read_index_list
-from fscil_ray.data.supply import Demand, check_fit
+from fscil_ray.data.feasibility import Demand, check_fit
+from fscil_ray.data.holdout import Holdout, divide, shuffle_key, with_fewer_tests
+from fscil_ray.data.layouts.entries import class_name
+from fscil_ray.data.layouts.index_lists import lists_of_tests, read_index_list
 from fscil_ray.errors import UserError
-from fscil_ray.messages import did_you_mean, first_few
 
-Difficulty = Callable[[str, Division, list[str]], dict[str, float]]  # by the named backbone
+Difficulty = Callable[[str, Holdout, list[str]], dict[str, float]]  # by the named backbone
 
 
 def _standard(classes: int, base_classes: int, base_samples: int, ways: int) -> dict[str, Any]:
@@ -76,22 +76,22 @@ class Protocol:
         values |= {"taxonomy": None, "difficulty": None}  # the order of the classes holds them
         return {f"protocol.{name}": value for name, value in values.items()}
 
-    def shuffled(self, division: Division, seed: int) -> "Protocol":
+    def shuffled(self, holdout: Holdout, seed: int) -> "Protocol":
         """Returns the protocol in a seed's own class order. Seed 0 keeps the order as it is."""
         if seed == 0:
             return self
-        order = sorted(self.classes, key=lambda label: lot("order", seed, label))
+        order = sorted(self.classes, key=lambda label: shuffle_key("order", seed, label))
         # A class with too few images for the shots can only stay in the base session.
         candidates = sorted(
-            self.possible_base_classes(division),
-            key=lambda label: (len(division.train[label]) >= self.shots, order.index(label)),
+            self.possible_base_classes(holdout),
+            key=lambda label: (len(holdout.train[label]) >= self.shots, order.index(label)),
         )
         base = candidates[: self.base_classes]
         return replace(self, classes=(*base, *(label for label in order if label not in base)))
 
-    def possible_base_classes(self, division: Division) -> list[str]:
+    def possible_base_classes(self, holdout: Holdout) -> list[str]:
         base, later = self.classes[: self.base_classes], self.classes[self.base_classes :]
-        return [*base, *(c for c in later if len(division.train[c]) >= self.base_samples)]
+        return [*base, *(c for c in later if len(holdout.train[c]) >= self.base_samples)]
 
     def describe(self) -> str:
         base = f"{self.base_classes} base classes x {self.base_samples} images"
@@ -112,7 +112,7 @@ def given_values(settings: ProtocolSettings) -> dict[str, Any]:
 
 
 def has_published_split(settings: ProtocolSettings, catalog: Catalog) -> bool:
-    """Whether others' results rest on this very division, so that no altered copy may move it."""
+    """Whether others' results rest on these very sides, so that no altered copy may move it."""
     has_sides = any(sample.side for sample in catalog.samples)
     if settings.index_list:
         return has_sides or bool(lists_of_tests(Path(settings.index_list)))
@@ -121,7 +121,7 @@ def has_published_split(settings: ProtocolSettings, catalog: Catalog) -> bool:
 
 def resolve_protocol(
     settings: ProtocolSettings, catalog: Catalog, difficulty: Difficulty | None = None
-) -> tuple[Protocol, Division]:
+) -> tuple[Protocol, Holdout]:
     """Fills what the settings leave open from the named protocol, then from the data."""
     values = given_values(settings)
     fixing = [key for key in ("index_list", "taxonomy", "difficulty") if getattr(settings, key)]
@@ -132,14 +132,14 @@ def resolve_protocol(
         )
     if settings.index_list:
         listed = read_index_list(Path(settings.index_list), catalog)
-        division = listed.division
+        holdout = listed.holdout
     else:
-        division = divide(catalog, values["test_fraction"], settings.seed)
+        holdout = divide(catalog, values["test_fraction"], settings.seed)
     if settings.test_samples:
-        division = with_fewer_tests(division, settings.test_samples, settings.seed)
+        holdout = with_fewer_tests(holdout, settings.test_samples, settings.seed)
     if settings.index_list:
-        return _as_listed(settings, values, listed.settings, division), division
-    sizes = {c: len(division.train[c]) if division.test[c] else 0 for c in catalog.labels}
+        return _as_listed(settings, values, listed.settings, holdout), holdout
+    sizes = {c: len(holdout.train[c]) if holdout.test[c] else 0 for c in catalog.labels}
     named_order = _named_classes(settings, catalog)
     if values.get("in_label_order") and not named_order:
         named_order = catalog.publication.classes or catalog.labels
@@ -156,10 +156,10 @@ def resolve_protocol(
             sizes[label] < demand.base_samples,
             sizes[label] < demand.shots,
             not sizes[label],
-            lot("class", settings.seed, label),
+            shuffle_key("class", settings.seed, label),
         ),
     )
-    check_fit(demand, order, division, capacity)
+    check_fit(demand, order, holdout, capacity)
     protocol = Protocol(
         tuple(order[: demand.classes]),
         demand.base_classes,
@@ -171,8 +171,8 @@ def resolve_protocol(
         values["replay"],
     )
     if settings.taxonomy or settings.difficulty:
-        protocol = _balanced(protocol, settings, catalog, division, difficulty)
-    return protocol, division
+        protocol = _balanced(protocol, settings, catalog, holdout, difficulty)
+    return protocol, holdout
 
 
 def _refuse_sizes_of_no_session(settings: ProtocolSettings, classes: int) -> None:
@@ -185,12 +185,12 @@ def _refuse_sizes_of_no_session(settings: ProtocolSettings, classes: int) -> Non
 
 
 def _as_listed(
-    settings: ProtocolSettings, values: dict[str, Any], listed: dict[str, Any], division: Division
+    settings: ProtocolSettings, values: dict[str, Any], listed: dict[str, Any], holdout: Holdout
 ) -> Protocol:
     given = settings.model_dump(include={*listed, "sessions", "taxonomy", "difficulty"})
     if clashes := [k for k, v in given.items() if v and v != listed.get(k)]:
         raise UserError(f"protocol.index_list fixes the sessions. Leave out protocol.{clashes[0]}.")
-    if untested := [label for label in listed["classes"] if not division.test[label]]:
+    if untested := [label for label in listed["classes"] if not holdout.test[label]]:
         raise UserError(f"The session files leave no test image of {first_few(untested)}.")
     rules = {key: values[key] for key in ("test_fraction", "resize", "replay")}
     return replace(Protocol(**listed, **rules), classes=tuple(listed["classes"]))
@@ -200,15 +200,15 @@ def _balanced(
     protocol: Protocol,
     settings: ProtocolSettings,
     catalog: Catalog,
-    division: Division,
+    holdout: Holdout,
     measure: Difficulty | None,
 ) -> Protocol:
     classes, difficulty = list(protocol.classes), {}
     taxa = taxa_of(catalog, settings.taxonomy) if settings.taxonomy else {}
     if settings.difficulty and measure:
         backbone = "resnet18" if settings.difficulty is True else settings.difficulty
-        difficulty = measure(backbone, division, classes)
-    large = {label for label in classes if len(division.train[label]) >= protocol.base_samples}
+        difficulty = measure(backbone, holdout, classes)
+    large = {label for label in classes if len(holdout.train[label]) >= protocol.base_samples}
     order = balanced(classes, protocol.sessions, large, taxa, difficulty)
     return replace(protocol, classes=tuple(order))
 

@@ -3,10 +3,10 @@
 from collections.abc import Callable, Iterator
 from typing import TypeVar
 
+from fscil_ray.common.progress import ProgressBoard
 from fscil_ray.data.catalog import Catalog, in_threads, unreadable_images
-from fscil_ray.data.decoding import Decoded
-from fscil_ray.data.images import decode_for, reason_for
-from fscil_ray.progress import ProgressBoard
+from fscil_ray.data.images.decoding import Decoded
+from fscil_ray.data.images.squares import decode_for, reason_for
 
 Result = TypeVar("Result")
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from fscil_ray.data.catalog import Sample
-from fscil_ray.data.division import Division, lots_of
+from fscil_ray.data.holdout import Holdout, shuffle_keys
 from fscil_ray.data.protocol import Protocol
 
 Role = Literal["validation", "test"]
@@ -26,7 +26,7 @@ class Split:
     """One seed's split. Its draws share the base images, and so the trained model."""
 
     protocol: Protocol
-    division: Division
+    holdout: Holdout
     seed: int
     _supports: dict[tuple[int, int], LabelledImages] = field(
         default_factory=dict, init=False, compare=False, repr=False
@@ -52,28 +52,28 @@ class Split:
         return _labelled(chosen)
 
     def _listed(self, number: int) -> list[Sample]:
-        listed = self.division.listed
-        own = self.division.train[self.protocol.classes[number]] if listed else []
+        listed = self.holdout.listed
+        own = self.holdout.train[self.protocol.classes[number]] if listed else []
         return [sample for sample in own if sample in listed]
 
     def all_images(self, session: int) -> LabelledImages:
         """Every training image of a session's classes, in an order that no file name changes."""
         classes, numbers = self.protocol.classes, self.protocol.sessions[session]
-        counts = {number: len(self.division.train[classes[number]]) for number in numbers}
+        counts = {number: len(self.holdout.train[classes[number]]) for number in numbers}
         return _labelled({n: self._choose(n, count, "all") for n, count in counts.items()})
 
     def queries(self, role: Role) -> LabelledImages:
-        held_out = self.division.test if role == "test" else self.division.validation
+        held_out = self.holdout.test if role == "test" else self.holdout.validation
         return _labelled({n: held_out.get(c, []) for n, c in enumerate(self.protocol.classes)})
 
     def _choose(self, number: int, count: int, purpose: str) -> list[Sample]:
         """A seeded choice that takes a second copy of an image only when nothing else is left."""
         if number not in self._layers:
-            self._layers[number] = _by_copy(self.division.train[self.protocol.classes[number]])
+            self._layers[number] = _by_copy(self.holdout.train[self.protocol.classes[number]])
         chosen: list[Sample] = []
         for layer in self._layers[number]:
-            lots = lots_of(purpose, [sample.digest for sample in layer])
-            order = sorted(range(len(layer)), key=lots.__getitem__)
+            keys = shuffle_keys(purpose, [sample.digest for sample in layer])
+            order = sorted(range(len(layer)), key=keys.__getitem__)
             chosen += [layer[index] for index in order[: count - len(chosen)]]
         return chosen
 

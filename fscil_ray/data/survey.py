@@ -5,16 +5,16 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
+from fscil_ray.common.messages import counted
+from fscil_ray.common.progress import ProgressBoard
 from fscil_ray.config.schema import ProtocolSettings
 from fscil_ray.data.catalog import Catalog
-from fscil_ray.data.copies import SKETCHES_AT_ONCE, CopyFinder
-from fscil_ray.data.decoding import Decoded
-from fscil_ray.data.images import without_margin
+from fscil_ray.data.copies.originals import SKETCHES_AT_ONCE, CopyFinder
+from fscil_ray.data.images.decoding import Decoded
+from fscil_ray.data.images.squares import without_margin
 from fscil_ray.data.protocol import NAMED, has_published_split, resolve_protocol
 from fscil_ray.data.reading import decoded_chunks
 from fscil_ray.errors import UserError
-from fscil_ray.messages import counted
-from fscil_ray.progress import ProgressBoard
 
 DERIVED = "derived"
 

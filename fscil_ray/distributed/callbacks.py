@@ -7,7 +7,7 @@ from typing import Any
 from ray import tune
 from ray.tune.schedulers import FIFOScheduler
 
-from fscil_ray.experiment.readings import Reading
+from fscil_ray.pipeline.readings import Reading
 
 
 class NeverPickled:

@@ -9,21 +9,21 @@ from typing import Any, cast
 import ray
 from ray import cloudpickle
 
-from fscil_ray.cache.claims import Claims
-from fscil_ray.cache.folder import Cache
-from fscil_ray.cache.mirror import Origin
+from fscil_ray.common.progress import RunningTasks
 from fscil_ray.distributed.context import WorkerContext
 from fscil_ray.distributed.exchange import Exchange
 from fscil_ray.distributed.nodes import NodeSurvey, note_if_busy, require
 from fscil_ray.distributed.relay import serving
 from fscil_ray.distributed.runtime import ray_runtime
 from fscil_ray.distributed.schedule import Schedule
-from fscil_ray.experiment.capacity import Capacity
-from fscil_ray.experiment.job import Job
-from fscil_ray.experiment.order import Order, Task
-from fscil_ray.experiment.placement import Placement
+from fscil_ray.pipeline.capacity import Capacity
+from fscil_ray.pipeline.job import Job
+from fscil_ray.pipeline.order import Order, Task
+from fscil_ray.pipeline.placement import Placement
 from fscil_ray.plugins.carrying import CarriedCode
-from fscil_ray.progress import RunningTasks
+from fscil_ray.storage.cache.cache_folder import Cache
+from fscil_ray.storage.cache.claims import Claims
+from fscil_ray.storage.cache.mirror import Origin
 
 
 @dataclass(frozen=True)

@@ -6,19 +6,19 @@ from functools import partial
 import ray
 from ray.actor import ActorProxy
 
-from fscil_ray.backbones.backbone import Backbone
-from fscil_ray.cache.folder import Cache
-from fscil_ray.cache.mirror import Mirror
+from fscil_ray.common.progress import Epochs, ProgressBoard, RunningTasks, TaskState
 from fscil_ray.data.split import Role
 from fscil_ray.distributed.exchange import Exchange
 from fscil_ray.distributed.relay import ask_driver
 from fscil_ray.errors import Pruned
-from fscil_ray.experiment.job import Job
-from fscil_ray.experiment.order import Task
-from fscil_ray.experiment.placement import Placement
-from fscil_ray.experiment.readings import Reader
+from fscil_ray.pipeline.job import Job
+from fscil_ray.pipeline.order import Task
+from fscil_ray.pipeline.placement import Placement
+from fscil_ray.pipeline.readings import Reader
 from fscil_ray.plugins.carrying import CarriedCode
-from fscil_ray.progress import Epochs, ProgressBoard, RunningTasks, TaskState
+from fscil_ray.storage.cache.cache_folder import Cache
+from fscil_ray.storage.cache.mirror import Mirror
+from fscil_ray.training.backbones.backbone import Backbone
 from fscil_ray.training.checkpoints import History
 
 

@@ -7,12 +7,12 @@ from typing import TYPE_CHECKING
 import ray
 from ray.util.placement_group import PlacementGroup
 
+from fscil_ray.common.progress import Epochs, TaskState
 from fscil_ray.distributed.ray_internals import ON_HEAD
 from fscil_ray.distributed.relay import Relay
-from fscil_ray.progress import Epochs, TaskState
 
 if TYPE_CHECKING:
-    from fscil_ray.experiment.readings import Reading
+    from fscil_ray.pipeline.readings import Reading
 
 Post = tuple[str, TaskState | None]  # a progress bar's label and state
 

@@ -1,7 +1,7 @@
 """This machine as a node, without starting Ray."""
 
-from fscil_ray.distributed.grants import granted_bytes, granted_cpus
-from fscil_ray.hardware import Node, local_node
+from fscil_ray.distributed.resource_limits import granted_bytes, granted_cpus
+from fscil_ray.training.hardware import Node, local_node
 
 
 def this_machine() -> Node:

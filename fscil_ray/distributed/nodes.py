@@ -12,10 +12,10 @@ from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from fscil_ray.distributed.failures import result_of
 from fscil_ray.errors import Failure, UserError
-from fscil_ray.experiment.capacity import Capacity
-from fscil_ray.experiment.job import Job
-from fscil_ray.experiment.placement import Lacking, Placement
-from fscil_ray.hardware import Cards, Node, local_node, wants_gpu
+from fscil_ray.pipeline.capacity import Capacity
+from fscil_ray.pipeline.job import Job
+from fscil_ray.pipeline.placement import Lacking, Placement
+from fscil_ray.training.hardware import Cards, Node, local_node, wants_gpu
 from fscil_ray.version import VERSION
 
 log = logging.getLogger(__name__)
@@ -52,7 +52,7 @@ def _visit(node: dict[str, Any]) -> Any:
         theirs = getattr(import_module("fscil_ray"), "__version__", "0.2 or earlier")
         if theirs != ours:
             return theirs
-        from fscil_ray.hardware import Node, local_node
+        from fscil_ray.training.hardware import Node, local_node
 
         return local_node() if computes else Node(0, 0)
 

@@ -9,7 +9,7 @@ from ray._common.utils import get_system_memory
 from ray._private import ray_constants, utils, worker
 from ray._raylet import AuthenticationTokenLoader  # type: ignore[attr-defined]
 
-from fscil_ray.temporary import attributes
+from fscil_ray.common.temporary import attributes
 
 ON_HEAD = {"node:__internal_head__": 0.001}  # the one node whose loss ends a cluster anyway
 

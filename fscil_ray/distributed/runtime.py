@@ -12,10 +12,10 @@ from urllib.parse import urlsplit
 import psutil
 import ray
 
+from fscil_ray.common.temporary import environment
 from fscil_ray.distributed import ray_internals
 from fscil_ray.distributed.machine import this_machine
 from fscil_ray.errors import UserError
-from fscil_ray.temporary import environment
 
 CONNECT_SECONDS = 10
 OBJECT_STORE_BYTES = 256 * 2**20  # on one machine, images and embeddings stay in the cache

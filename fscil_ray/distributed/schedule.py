@@ -8,15 +8,15 @@ from dataclasses import replace
 import ray
 from ray import ObjectRef
 
+from fscil_ray.common.progress import RunningTasks
 from fscil_ray.distributed.context import Assignment, WorkerContext
 from fscil_ray.distributed.failures import result_of
 from fscil_ray.distributed.stores import Store
 from fscil_ray.distributed.train import TrainGroup
 from fscil_ray.errors import Failure, JobError
-from fscil_ray.experiment.order import Order, Task
-from fscil_ray.experiment.placement import Placement
-from fscil_ray.experiment.sessions import Result
-from fscil_ray.progress import RunningTasks
+from fscil_ray.pipeline.order import Order, Task
+from fscil_ray.pipeline.placement import Placement
+from fscil_ray.pipeline.sessions import Result
 
 LOOK_SECONDS = 0.2
 

@@ -7,9 +7,9 @@ import torch
 from ray import ObjectRef
 
 from fscil_ray.distributed.context import Assignment, WorkerContext
-from fscil_ray.experiment.placement import Placement
-from fscil_ray.experiment.sessions import JobStore, Outcome, open_store, session_steps, use_device
-from fscil_ray.hardware import CPU
+from fscil_ray.pipeline.placement import Placement
+from fscil_ray.pipeline.sessions import JobStore, Outcome, open_store, session_steps, use_device
+from fscil_ray.training.hardware import CPU
 
 
 class StoreActor:

@@ -9,15 +9,15 @@ from typing import Any
 import ray
 from ray import ObjectRef
 
-from fscil_ray.backbones.backbone import Backbone
 from fscil_ray.distributed.context import Assignment, WorkerContext
 from fscil_ray.distributed.failures import failure_of
 from fscil_ray.distributed.ray_internals import ON_HEAD
 from fscil_ray.errors import Failure, JobError
-from fscil_ray.experiment.base_model import train_base_model, training_history
-from fscil_ray.experiment.job import Job
-from fscil_ray.experiment.placement import Placement
-from fscil_ray.experiment.sessions import use_device
+from fscil_ray.pipeline.base_model import train_base_model, training_history
+from fscil_ray.pipeline.job import Job
+from fscil_ray.pipeline.placement import Placement
+from fscil_ray.pipeline.sessions import use_device
+from fscil_ray.training.backbones.backbone import Backbone
 from fscil_ray.training.checkpoints import History
 from fscil_ray.training.worker import Worker
 

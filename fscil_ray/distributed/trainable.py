@@ -14,9 +14,9 @@ from fscil_ray.distributed.failures import failure_of, result_of
 from fscil_ray.distributed.stores import Store
 from fscil_ray.distributed.train import TrainGroup
 from fscil_ray.errors import Failure
-from fscil_ray.experiment.base_model import train_base_model
-from fscil_ray.experiment.readings import Reading
-from fscil_ray.experiment.sessions import Result, run_sessions, use_device
+from fscil_ray.pipeline.base_model import train_base_model
+from fscil_ray.pipeline.readings import Reading
+from fscil_ray.pipeline.sessions import Result, run_sessions, use_device
 from fscil_ray.training.worker import Worker
 
 

@@ -10,26 +10,26 @@ from typing import Any
 import ray
 from ray import cloudpickle, tune
 
+from fscil_ray.common.files import atomic
+from fscil_ray.common.locations import Location
 from fscil_ray.distributed.callbacks import NeverPickled, OwnResources, StepsAndResults
 from fscil_ray.distributed.context import Assignment
 from fscil_ray.distributed.ray_internals import ON_HEAD
 from fscil_ray.distributed.schedule import Schedule
 from fscil_ray.distributed.trainable import TrialActor
 from fscil_ray.errors import Failure
-from fscil_ray.experiment.order import Task
-from fscil_ray.experiment.readings import Reading
-from fscil_ray.files import atomic
-from fscil_ray.locations import Location
-from fscil_ray.search.progression import Progression
+from fscil_ray.pipeline.order import Task
+from fscil_ray.pipeline.readings import Reading
+from fscil_ray.search.lifecycle import TrialLifecycle
 
 
 def search(
-    progression: Progression, schedule: Schedule, callbacks: Sequence[Any], logs: Location
+    lifecycle: TrialLifecycle, schedule: Schedule, callbacks: Sequence[Any], logs: Location
 ) -> None:
     """Runs all of the search's trials. What the `callbacks` write is kept under `logs`."""
-    if progression.done:
+    if lifecycle.done:
         return
-    searcher, name = TrialSearcher(progression, schedule), uuid.uuid4().hex
+    searcher, name = TrialSearcher(lifecycle, schedule), uuid.uuid4().hex
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as storage:
         tune.Tuner(
             tune.with_parameters(TrialActor, context=schedule.context, on_train=searcher.on_train),
@@ -51,27 +51,27 @@ def search(
         if callbacks:
             with atomic(logs / name) as draft:
                 shutil.copytree(Path(storage, name), draft)
-    if not progression.done:  # Tune returns quietly on SIGUSR1, a scheduler's usual last warning
+    if not lifecycle.done:  # Tune returns quietly on SIGUSR1, a scheduler's usual last warning
         raise KeyboardInterrupt
 
 
 class TrialSearcher(NeverPickled, tune.search.Searcher):
     """Suggests a trial only when the order lets one of its jobs start."""
 
-    def __init__(self, progression: Progression, schedule: Schedule) -> None:
+    def __init__(self, lifecycle: TrialLifecycle, schedule: Schedule) -> None:
         super().__init__()
-        self.progression, self.schedule = progression, schedule
-        self.exchange, self.on_train = schedule.context.exchange, progression.planner.uses_groups
+        self.lifecycle, self.schedule = lifecycle, schedule
+        self.exchange, self.on_train = schedule.context.exchange, lifecycle.planner.uses_groups
         self.running: dict[str, Task] = {}  # by Tune's id
         self.ended: list[str] = []
 
     def suggest(self, trial_id: str) -> Any:
-        if (task := self.progression.start()) is None:
-            return self.FINISHED if self.progression.done else None
+        if (task := self.lifecycle.start()) is None:
+            return self.FINISHED if self.lifecycle.done else None
         self.running[trial_id] = task
-        assignment = Assignment.of(task, self.progression.reader)
+        assignment = Assignment.of(task, self.lifecycle.reader)
         ray.get(self.exchange.leave.remote(trial_id, cloudpickle.dumps(assignment)))
-        trial = self.progression.trial_of(task)
+        trial = self.lifecycle.trial_of(task)
         return trial.values | {"trial": trial.number, "seed": task.job.seed}
 
     def resources(self, trial_id: str) -> tune.PlacementGroupFactory:
@@ -85,7 +85,7 @@ class TrialSearcher(NeverPickled, tune.search.Searcher):
     def judge(self, trial_id: str, reading: Reading) -> None:
         if not reading.get("done"):
             task = self.running[trial_id]
-            if (reason := self.progression.judge(task, reading)) or "validation" in reading:
+            if (reason := self.lifecycle.judge(task, reading)) or "validation" in reading:
                 ray.get(self.exchange.judge.remote(task.ticket, reason))
 
     def on_trial_complete(self, trial_id: str, result: Any = None, error: bool = False) -> None:

@@ -11,9 +11,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import cosine_similarity, cross_entropy, kl_div, normalize, relu
 
-from fscil_ray.backbones.backbone import Backbone
 from fscil_ray.config.schema import Positive
-from fscil_ray.heads.prototypes import PrototypeHead, State
 from fscil_ray.methods.continual import Session, Tuning
 from fscil_ray.methods.cosine import (
     CosineObjective,
@@ -23,7 +21,9 @@ from fscil_ray.methods.cosine import (
     masked_mean,
     with_losses,
 )
+from fscil_ray.methods.heads.prototypes import PrototypeHead, State
 from fscil_ray.methods.method import MATCHES_CODE
+from fscil_ray.training.backbones.backbone import Backbone
 from fscil_ray.training.objective import Batch, Groups, Objective, Task, Terms
 
 HIDDEN = 64  # the width of the gate, and of the network that weighs the two teachers
@@ -154,11 +154,11 @@ class BidistSessionObjective(CosineObjective):
 
     def views(self, batch: Batch) -> Terms:
         """The replayed exemplars, and then the session's own images."""
-        lots = batch.shared(REPLAYED)
-        labels = (self.base * lots).long()
+        chances = batch.shared(REPLAYED)
+        labels = (self.base * chances).long()
         if new_classes := len(self.exemplars) - self.base:
             half = REPLAYED // 2
-            labels[half:] = self.base + (new_classes * lots[half:]).long()
+            labels[half:] = self.base + (new_classes * chances[half:]).long()
         replayed = Batch(self.exemplars[labels], labels, slice(REPLAYED), REPLAYED, batch.generator)
         images = torch.cat([super().views(replayed)["plain"], super().views(batch)["plain"]])
         return {"plain": images, "labels": torch.cat([labels, batch.labels])}

@@ -8,13 +8,13 @@ from typing import ClassVar, Literal, Self
 import torch
 from torch import Tensor
 
-from fscil_ray.backbones.backbone import Backbone
-from fscil_ray.backbones.descriptors import descriptors
 from fscil_ray.methods.cosine import Cosine, CosineObjective
 from fscil_ray.methods.method import Circumstances, Method
+from fscil_ray.training.backbones.backbone import Backbone
+from fscil_ray.training.backbones.descriptors import descriptors
 from fscil_ray.training.objective import Batch, Objective, Task, Terms
 from fscil_ray.training.recipe import Recipe
-from fscil_ray.views.symmetries import TURNS, freely_rotated
+from fscil_ray.training.views.symmetries import TURNS, freely_rotated
 
 FINE_TUNE = Recipe(10, 32, 2e-5, warm_up=0.1, optimiser="adamw", batch_norm="fixed")
 

@@ -7,14 +7,14 @@ from typing import ClassVar
 
 import torch
 
-from fscil_ray.backbones.backbone import Backbone
 from fscil_ray.config.schema import Positive
-from fscil_ray.heads.adapter import AdapterHead, adapted_cosines, new_adapter
-from fscil_ray.heads.prototypes import PrototypeHead
 from fscil_ray.methods.cosine import CroppingObjective, classification
 from fscil_ray.methods.episodic import Episodic
+from fscil_ray.methods.heads.adapter import AdapterHead, adapted_cosines, new_adapter
+from fscil_ray.methods.heads.prototypes import PrototypeHead
 from fscil_ray.methods.method import MATCHES_CODE
 from fscil_ray.methods.second_stage import network_and_rest
+from fscil_ray.training.backbones.backbone import Backbone
 from fscil_ray.training.objective import Batch, Groups, Stage, Terms
 from fscil_ray.training.recipe import Recipe
 

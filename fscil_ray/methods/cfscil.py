@@ -11,13 +11,13 @@ from pydantic import Field
 from torch import Tensor, nn
 from torch.nn.functional import cosine_similarity
 
-from fscil_ray.backbones.backbone import Backbone
 from fscil_ray.config.schema import Count, Fraction, Positive
-from fscil_ray.heads.descent import NESTEROV, descend
-from fscil_ray.heads.prototypes import PrototypeHead
 from fscil_ray.methods.cosine import CosineObjective, CroppingObjective, cosines, masked_mean
 from fscil_ray.methods.episodic import Episodic
+from fscil_ray.methods.heads.descent import NESTEROV, descend
+from fscil_ray.methods.heads.prototypes import PrototypeHead
 from fscil_ray.methods.method import MATCHES_CODE
+from fscil_ray.training.backbones.backbone import Backbone
 from fscil_ray.training.objective import Batch, Objective, Stage, Task, Terms
 from fscil_ray.training.recipe import Recipe
 

@@ -8,7 +8,6 @@ from typing import Annotated, ClassVar, Self
 import torch
 from pydantic import Field
 
-from fscil_ray.backbones.backbone import Backbone
 from fscil_ray.config.schema import Positive, Share, Weight
 from fscil_ray.methods.cosine import (
     EXCLUDED,
@@ -20,9 +19,10 @@ from fscil_ray.methods.cosine import (
     with_losses,
 )
 from fscil_ray.methods.method import MATCHES_CODE, Circumstances
+from fscil_ray.training.backbones.backbone import Backbone
 from fscil_ray.training.objective import Batch, Groups, Objective, Task, Terms
 from fscil_ray.training.recipe import Recipe
-from fscil_ray.views.autoaugment import AutoAugment
+from fscil_ray.training.views.autoaugment import AutoAugment
 
 VIEWS = 3  # of each image
 ROWS_LR = 0.1  # the least rate of the classifier, however gently the network is tuned

@@ -10,12 +10,12 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import cross_entropy
 
-from fscil_ray.backbones.backbone import Backbone
 from fscil_ray.config.schema import Positive, Weight
-from fscil_ray.heads.descent import DAMPED, descend
-from fscil_ray.heads.prototypes import PrototypeHead, State, class_means, in_chunks
 from fscil_ray.methods.cosine import Cosine, CosineObjective, classification, cosines, with_losses
+from fscil_ray.methods.heads.descent import DAMPED, descend
+from fscil_ray.methods.heads.prototypes import PrototypeHead, State, class_means, in_chunks
 from fscil_ray.methods.method import MATCHES_CODE
+from fscil_ray.training.backbones.backbone import Backbone
 from fscil_ray.training.objective import Batch, Groups, Objective, Task, Terms
 from fscil_ray.training.recipe import Recipe
 

@@ -7,11 +7,11 @@ from typing import ClassVar
 import torch
 from torch import Tensor
 
-from fscil_ray.backbones.backbone import Backbone
 from fscil_ray.config.schema import Count, Positive
 from fscil_ray.config.sources import Settings
-from fscil_ray.heads.prototypes import PrototypeHead
 from fscil_ray.methods.cosine import Cosine
+from fscil_ray.methods.heads.prototypes import PrototypeHead
+from fscil_ray.training.backbones.backbone import Backbone
 from fscil_ray.training.objective import Objective
 from fscil_ray.training.recipe import Recipe
 

@@ -10,15 +10,15 @@ from pydantic import AfterValidator, Field
 from torch import Tensor, nn
 from torch.nn.functional import cross_entropy, normalize
 
-from fscil_ray.backbones.backbone import Backbone
 from fscil_ray.config.schema import Positive, Whole
 from fscil_ray.methods.method import MATCHES_CODE, Method
 from fscil_ray.plugins.own_parts import AUGMENTATIONS, check_augmentations
+from fscil_ray.training.backbones.backbone import Backbone
 from fscil_ray.training.objective import Batch, Objective, Task, Terms
 from fscil_ray.training.recipe import Recipe
-from fscil_ray.views.autoaugment import AutoAugment
-from fscil_ray.views.crops import padded_crop, random_crop
-from fscil_ray.views.cutout import cutout
+from fscil_ray.training.views.autoaugment import AutoAugment
+from fscil_ray.training.views.crops import padded_crop, random_crop
+from fscil_ray.training.views.cutout import cutout
 
 EXCLUDED = -1e4  # a logit that vanishes from a sum; minus infinity would give NaN gradients
 

@@ -10,9 +10,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import cross_entropy, normalize
 
-from fscil_ray.backbones.backbone import Backbone
 from fscil_ray.config.schema import Count, Positive, Share, Weight
-from fscil_ray.heads.prototypes import PrototypeHead, State
 from fscil_ray.methods.cosine import (
     EXCLUDED,
     Cosine,
@@ -23,7 +21,9 @@ from fscil_ray.methods.cosine import (
     masked_mean,
     with_losses,
 )
+from fscil_ray.methods.heads.prototypes import PrototypeHead, State
 from fscil_ray.methods.method import MATCHES_CODE, Circumstances
+from fscil_ray.training.backbones.backbone import Backbone
 from fscil_ray.training.objective import Batch, Objective, Task, Terms
 from fscil_ray.training.recipe import Recipe
 

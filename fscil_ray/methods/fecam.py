@@ -11,8 +11,8 @@ from torch import Tensor
 from torch.nn.functional import normalize, relu
 
 from fscil_ray.config.schema import Positive
-from fscil_ray.heads.prototypes import PrototypeHead, State, class_means
 from fscil_ray.methods.cosine import masked_mean
+from fscil_ray.methods.heads.prototypes import PrototypeHead, State, class_means
 from fscil_ray.methods.method import MATCHES_CODE, Method
 
 

@@ -9,18 +9,18 @@ from typing import Annotated, ClassVar, Literal, Self
 from pydantic import Field
 from torch import Tensor
 
-from fscil_ray.backbones.backbone import Backbone
 from fscil_ray.config.schema import Count, Positive, Weight, Whole
 from fscil_ray.errors import UserError
-from fscil_ray.heads.bank import BankHead
-from fscil_ray.heads.prototypes import PrototypeHead
 from fscil_ray.methods.cosine import with_losses
+from fscil_ray.methods.heads.bank import BankHead
+from fscil_ray.methods.heads.prototypes import PrototypeHead
 from fscil_ray.methods.method import OUR_READING, Circumstances
 from fscil_ray.methods.savc import Savc, SavcObjective, Transforms
+from fscil_ray.training.backbones.backbone import Backbone
 from fscil_ray.training.objective import Objective, Task, Terms
 from fscil_ray.training.recipe import Recipe
-from fscil_ray.views.bands import BandSplit
-from fscil_ray.views.transform_sets import NAMED_SETS
+from fscil_ray.training.views.bands import BandSplit
+from fscil_ray.training.views.transform_sets import NAMED_SETS
 
 UPDATE_STEPS = 10
 

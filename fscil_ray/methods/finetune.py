@@ -9,14 +9,14 @@ from typing import ClassVar, Self
 import torch
 from torch import Tensor, nn
 
-from fscil_ray.backbones.backbone import Backbone
 from fscil_ray.config.schema import Count, Positive
-from fscil_ray.heads.prototypes import PrototypeHead
-from fscil_ray.heads.rows import LinearRows
 from fscil_ray.methods.continual import Session, Tuning
 from fscil_ray.methods.cosine import LinearObjective
 from fscil_ray.methods.exemplars import herded
+from fscil_ray.methods.heads.prototypes import PrototypeHead
+from fscil_ray.methods.heads.rows import LinearRows
 from fscil_ray.methods.method import OUR_READING, Circumstances
+from fscil_ray.training.backbones.backbone import Backbone
 from fscil_ray.training.objective import Objective, Task
 from fscil_ray.training.recipe import Recipe
 

@@ -12,9 +12,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import relu
 
-from fscil_ray.backbones.backbone import Backbone
 from fscil_ray.config.schema import Count, Fraction, Positive
-from fscil_ray.heads.prototypes import PrototypeHead
 from fscil_ray.methods.continual import Session, Tuning
 from fscil_ray.methods.cosine import (
     CosineObjective,
@@ -23,7 +21,9 @@ from fscil_ray.methods.cosine import (
     masked_mean,
     with_losses,
 )
+from fscil_ray.methods.heads.prototypes import PrototypeHead
 from fscil_ray.methods.method import OUR_READING
+from fscil_ray.training.backbones.backbone import Backbone
 from fscil_ray.training.objective import Batch, Groups, Objective, Task, Terms
 from fscil_ray.training.recipe import Recipe
 

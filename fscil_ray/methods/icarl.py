@@ -9,11 +9,11 @@ from typing import ClassVar
 from torch import Tensor
 from torch.nn.functional import cross_entropy, normalize
 
-from fscil_ray.backbones.backbone import Backbone
-from fscil_ray.heads.prototypes import PrototypeHead
 from fscil_ray.methods.continual import Session
 from fscil_ray.methods.cosine import LinearObjective, classification, with_losses
 from fscil_ray.methods.finetune import Rehearsing, with_random_rows
+from fscil_ray.methods.heads.prototypes import PrototypeHead
+from fscil_ray.training.backbones.backbone import Backbone
 from fscil_ray.training.objective import Batch, Terms
 
 TEMPERATURE = 2

@@ -11,14 +11,14 @@ import torch
 from torch import Tensor
 from torch.nn.functional import normalize
 
-from fscil_ray.backbones.backbone import Backbone
 from fscil_ray.config.schema import Count, Fraction, Positive
 from fscil_ray.config.sources import Settings
-from fscil_ray.heads.adapter import AdapterHead, adapt, new_adapter, products
-from fscil_ray.heads.prototypes import PrototypeHead
 from fscil_ray.methods.cosine import CosineObjective, CutoutSide, PolicyOrNone, classification
+from fscil_ray.methods.heads.adapter import AdapterHead, adapt, new_adapter, products
+from fscil_ray.methods.heads.prototypes import PrototypeHead
 from fscil_ray.methods.method import MATCHES_CODE, Circumstances
 from fscil_ray.methods.second_stage import TwoStages, network_and_rest
+from fscil_ray.training.backbones.backbone import Backbone
 from fscil_ray.training.objective import Batch, Groups, Stage, Task, Terms
 from fscil_ray.training.recipe import Episodes, Recipe
 

@@ -10,9 +10,6 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import cosine_similarity, relu
 
-from fscil_ray.backbones.backbone import Backbone
-from fscil_ray.heads.prototypes import PrototypeHead
-from fscil_ray.heads.rows import CosineRows
 from fscil_ray.methods.continual import Session
 from fscil_ray.methods.cosine import (
     CosineObjective,
@@ -23,7 +20,10 @@ from fscil_ray.methods.cosine import (
     with_losses,
 )
 from fscil_ray.methods.finetune import Rehearsing
+from fscil_ray.methods.heads.prototypes import PrototypeHead
+from fscil_ray.methods.heads.rows import CosineRows
 from fscil_ray.methods.method import MATCHES_CODE
+from fscil_ray.training.backbones.backbone import Backbone
 from fscil_ray.training.objective import Batch, Objective, Task, Terms
 
 HOLD_WEIGHT = 5  # of the loss that holds the features in place

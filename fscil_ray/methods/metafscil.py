@@ -13,16 +13,16 @@ from torch import Tensor, nn
 from torch.func import functional_call
 from torch.nn.functional import cross_entropy
 
-from fscil_ray.backbones.backbone import Backbone
 from fscil_ray.config.schema import Count
 from fscil_ray.config.sources import Settings
 from fscil_ray.errors import UserError
-from fscil_ray.heads.descent import descend, new_rows_loss
-from fscil_ray.heads.prototypes import PrototypeHead, State, class_means
-from fscil_ray.heads.rows import CosineRows
 from fscil_ray.methods.continual import Continual, Session
 from fscil_ray.methods.cosine import CosineObjective, CroppingObjective, classification, cosines
+from fscil_ray.methods.heads.descent import descend, new_rows_loss
+from fscil_ray.methods.heads.prototypes import PrototypeHead, State, class_means
+from fscil_ray.methods.heads.rows import CosineRows
 from fscil_ray.methods.method import OUR_READING, Circumstances
+from fscil_ray.training.backbones.backbone import Backbone
 from fscil_ray.training.objective import Batch, Groups, Stage, Terms
 from fscil_ray.training.recipe import Episodes, Recipe
 

@@ -7,16 +7,16 @@ from typing import ClassVar, Literal, Self
 from torch import Tensor
 from torch.nn.functional import normalize
 
-from fscil_ray.backbones.backbone import Backbone
-from fscil_ray.backbones.descriptors import descriptors
 from fscil_ray.config.schema import Section
 from fscil_ray.config.sources import Settings
-from fscil_ray.heads.calibrated import CalibratedHead
-from fscil_ray.heads.prototypes import PrototypeHead
+from fscil_ray.methods.heads.prototypes import PrototypeHead
+from fscil_ray.methods.heads.whitened import CalibratedHead
 from fscil_ray.plugins.own_parts import versions_of
+from fscil_ray.training.backbones.backbone import Backbone
+from fscil_ray.training.backbones.descriptors import descriptors
 from fscil_ray.training.objective import Objective, Stage, Task
 from fscil_ray.training.recipe import Recipe
-from fscil_ray.views.symmetries import Views, symmetric_views
+from fscil_ray.training.views.symmetries import Views, symmetric_views
 
 # A method's `status`: what it has been checked against.
 MATCHES_CODE = "matched to official code"  # by its numbers in tests/official

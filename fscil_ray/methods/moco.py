@@ -6,9 +6,9 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import normalize, softplus
 
-from fscil_ray.backbones.backbone import Backbone
-from fscil_ray.compiling import compilable
 from fscil_ray.methods.cosine import EXCLUDED
+from fscil_ray.training.backbones.backbone import Backbone
+from fscil_ray.training.compiling import compilable
 
 EMPTY = -1
 

@@ -4,10 +4,10 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from fscil_ray.backbones.resolve import ALIASES
 from fscil_ray.config.schema import Section, validate
 from fscil_ray.config.sources import Settings, flatten, read_yaml
 from fscil_ray.methods.method import Method
+from fscil_ray.training.backbones.resolve import ALIASES
 
 FOLDER = Path(__file__).parent
 SHARED = "standard_sets"  # the file with what the methods have in common on each set

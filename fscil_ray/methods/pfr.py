@@ -11,14 +11,14 @@ import torch
 from torch import Tensor
 from torch.nn.functional import cross_entropy
 
-from fscil_ray.backbones.backbone import Backbone
 from fscil_ray.config.schema import Count, Share
 from fscil_ray.config.sources import Settings
 from fscil_ray.methods.cosine import Cosine, CosineObjective, with_losses
 from fscil_ray.methods.method import MATCHES_CODE, Circumstances
+from fscil_ray.training.backbones.backbone import Backbone
 from fscil_ray.training.objective import Batch, Objective, Stage, Task, Terms
 from fscil_ray.training.recipe import Episodes, Recipe
-from fscil_ray.views.bands import dct_matrix
+from fscil_ray.training.views.bands import dct_matrix
 
 MOST_SETS = 4
 IMAGES = 5  # of each class in an episode

@@ -12,7 +12,7 @@ from torch import Tensor
 from torch.nn.functional import one_hot, relu
 
 from fscil_ray.config.schema import Count
-from fscil_ray.heads.prototypes import PrototypeHead, State, class_sums
+from fscil_ray.methods.heads.prototypes import PrototypeHead, State, class_sums
 from fscil_ray.methods.method import MATCHES_CODE, Method
 
 RIDGES = 10.0 ** torch.arange(-8, 9, dtype=torch.float64)

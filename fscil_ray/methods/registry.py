@@ -5,13 +5,13 @@ from importlib import import_module
 from importlib.metadata import entry_points
 from typing import TypeVar, get_args, get_origin
 
-from fscil_ray.cache.keys import key_of
+from fscil_ray.common.messages import did_you_mean
 from fscil_ray.config.schema import Config, MethodSettings, keys_of, unknown_key, validate
 from fscil_ray.config.sources import SECTIONS, Settings, build_config
 from fscil_ray.errors import UserError
-from fscil_ray.messages import did_you_mean
 from fscil_ray.methods.method import Method
 from fscil_ray.plugins.own_parts import code_version
+from fscil_ray.storage.cache.keys import key_of
 
 BUILT_IN = (
     *("calibrated", "frozen", "cosine", "savc", "fgde"),

@@ -9,15 +9,15 @@ from typing import Annotated, Any, ClassVar, Self
 from pydantic import AfterValidator, Field
 from torch import Tensor
 
-from fscil_ray.backbones.backbone import Backbone
 from fscil_ray.config.schema import Count, Fraction, Pixels, Positive, Share, Weight
 from fscil_ray.methods.cosine import Cosine, CosineObjective, with_losses
 from fscil_ray.methods.method import MATCHES_CODE, Circumstances
 from fscil_ray.methods.moco import SupervisedMoco
+from fscil_ray.training.backbones.backbone import Backbone
 from fscil_ray.training.objective import Batch, Objective, Task, Terms
-from fscil_ray.views.colour import random_colours
-from fscil_ray.views.crops import Areas, local_boxes, random_boxes, random_views
-from fscil_ray.views.transform_sets import (
+from fscil_ray.training.views.colour import random_colours
+from fscil_ray.training.views.crops import Areas, local_boxes, random_boxes, random_views
+from fscil_ray.training.views.transform_sets import (
     NAMED_SETS,
     apply_transforms,
     check_transforms,

@@ -10,8 +10,8 @@ from torch import Tensor
 from torch.nn.functional import normalize
 
 from fscil_ray.config.schema import Positive, Share
-from fscil_ray.heads.prototypes import PrototypeHead
 from fscil_ray.methods.cosine import Cosine
+from fscil_ray.methods.heads.prototypes import PrototypeHead
 from fscil_ray.methods.method import MATCHES_CODE
 from fscil_ray.training.recipe import Recipe
 

@@ -11,11 +11,11 @@ from torch import Tensor, nn
 from torch.nn.functional import one_hot, relu
 
 from fscil_ray.config.schema import Count, Positive, Weight
-from fscil_ray.heads.prototypes import State, class_means
-from fscil_ray.heads.rows import LinearRows
 from fscil_ray.methods.continual import Session
 from fscil_ray.methods.cosine import CosineObjective, masked_mean, with_losses
 from fscil_ray.methods.finetune import Finetune, with_random_rows
+from fscil_ray.methods.heads.prototypes import State, class_means
+from fscil_ray.methods.heads.rows import LinearRows
 from fscil_ray.methods.method import OUR_READING
 from fscil_ray.training.objective import Batch, Groups, Terms
 

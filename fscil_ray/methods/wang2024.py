@@ -10,12 +10,12 @@ from pydantic import Field
 from torch import Tensor, nn
 from torch.nn.functional import normalize
 
-from fscil_ray.backbones.backbone import Backbone
 from fscil_ray.config.schema import Share, Whole
-from fscil_ray.heads.descent import DAMPED, descend, new_rows_loss
-from fscil_ray.heads.prototypes import PrototypeHead, State, class_means
 from fscil_ray.methods.cosine import Cosine, CosineObjective, PolicyOrNone, classification
+from fscil_ray.methods.heads.descent import DAMPED, descend, new_rows_loss
+from fscil_ray.methods.heads.prototypes import PrototypeHead, State, class_means
 from fscil_ray.methods.method import MATCHES_CODE
+from fscil_ray.training.backbones.backbone import Backbone
 from fscil_ray.training.objective import Batch, Objective, Task, Terms
 from fscil_ray.training.recipe import Recipe
 

@@ -12,8 +12,8 @@ from pathlib import Path
 from types import ModuleType
 from typing import NamedTuple
 
-from fscil_ray.cache.keys import bytes_digest, key_of
 from fscil_ray.errors import is_users_file
+from fscil_ray.storage.cache.keys import bytes_digest, key_of
 
 OURS = __name__.partition(".")[0]
 PLUGIN_PREFIX = "fscil_plugin_"  # of the name of a module that `--plugin` has loaded

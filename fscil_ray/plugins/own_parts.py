@@ -8,8 +8,8 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any, TypeVar
 
+from fscil_ray.common.messages import did_you_mean
 from fscil_ray.errors import UserError
-from fscil_ray.messages import did_you_mean
 from fscil_ray.plugins.own_code import code_digest
 
 Function = TypeVar("Function", bound=Callable[..., Any])

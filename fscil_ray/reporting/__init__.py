@@ -1,1 +1,1 @@
-"""From finished runs and sweeps to a paper's tables and figures, and one page that holds them."""
+"""All that shows results: the terminal, tables, statistics, figures and the report's page."""

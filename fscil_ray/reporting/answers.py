@@ -8,7 +8,7 @@ import pyarrow as pa
 from pyarrow import compute, parquet
 
 from fscil_ray.errors import UserError
-from fscil_ray.outputs.run_folder import Run
+from fscil_ray.storage.run_folder import Run
 
 NAMES = ["method", "path", "label", "predicted"]
 

@@ -11,14 +11,14 @@ import numpy as np
 import pyarrow as pa
 from pyarrow import compute
 
-from fscil_ray.cache.keys import key_of
 from fscil_ray.config.sources import flatten
-from fscil_ray.outputs.manifests import MethodFacts
-from fscil_ray.outputs.run_folder import OVERALL_METRICS, SESSION_METRICS, Run
 from fscil_ray.reporting.answers import Answers, read_answers
-from fscil_ray.tables.display_names import NO_NAMES, DisplayNames, position
-from fscil_ray.tables.legends import seeds_by_draws
-from fscil_ray.tables.table import Cited, Measure, setting, spread
+from fscil_ray.reporting.tables.display_names import NO_NAMES, DisplayNames, position
+from fscil_ray.reporting.tables.legends import seeds_by_draws
+from fscil_ray.reporting.tables.table import Cited, Measure, setting, spread
+from fscil_ray.storage.cache.keys import key_of
+from fscil_ray.storage.manifests import MethodFacts
+from fscil_ray.storage.run_folder import OVERALL_METRICS, SESSION_METRICS, Run
 
 ALWAYS_TOLD_APART = ("image_size", "protocol.resize", "data.margin", "data.range", "data.channels")
 

@@ -7,13 +7,13 @@ from itertools import combinations
 import numpy as np
 
 from fscil_ray.reporting.comparison import Comparison, Entry
-from fscil_ray.reporting.inference import Estimate, difference
-from fscil_ray.reporting.ranking import Lag, lags, standings
-from fscil_ray.reporting.scores import Metric, scores
-from fscil_ray.tables.legends import definitions, usual_and_exceptions
-from fscil_ray.tables.published import Reproduction, published_table
-from fscil_ray.tables.run import footnotes
-from fscil_ray.tables.table import Measure, Standing, Table, table
+from fscil_ray.reporting.statistics.intervals import Estimate, difference
+from fscil_ray.reporting.statistics.metric_values import Metric, scores
+from fscil_ray.reporting.statistics.ranking import Lag, lags, standings
+from fscil_ray.reporting.tables.legends import definitions, usual_and_exceptions
+from fscil_ray.reporting.tables.published import Reproduction, published_table
+from fscil_ray.reporting.tables.run_tables import footnotes
+from fscil_ray.reporting.tables.table import Measure, Standing, Table, table
 
 LAST_SESSION: dict[Metric, str] = {
     "accuracy": "last",

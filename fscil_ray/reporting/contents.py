@@ -10,22 +10,22 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from fscil_ray.common.progress import ProgressBoard
 from fscil_ray.errors import UserError
-from fscil_ray.outputs.sweep_folder import Sweep
-from fscil_ray.progress import ProgressBoard
 from fscil_ray.reporting import comparison_tables as tables
 from fscil_ray.reporting.comparison import Comparison, Entry
-from fscil_ray.reporting.figures import classes, methods, pictures, sweeps
+from fscil_ray.reporting.figures import class_figures, method_figures, pictures, sweep_figures
 from fscil_ray.reporting.figures.style import Drawing, ReportFigure
-from fscil_ray.reporting.images import RunImages
 from fscil_ray.reporting.paragraphs import run_paragraph, sweep_paragraph
-from fscil_ray.tables.display_names import NO_NAMES, DisplayNames
-from fscil_ray.tables.effects import effects
-from fscil_ray.tables.sweep import remarks, result_tables
-from fscil_ray.tables.table import Table
+from fscil_ray.reporting.run_images import RunImages
+from fscil_ray.reporting.statistics.effects import effects
+from fscil_ray.reporting.tables.display_names import NO_NAMES, DisplayNames
+from fscil_ray.reporting.tables.sweep_tables import remarks, result_tables
+from fscil_ray.reporting.tables.table import Table
+from fscil_ray.storage.sweep_folder import Sweep
 
 if TYPE_CHECKING:
-    from fscil_ray.reporting.probes import Probe
+    from fscil_ray.reporting.model_probes import Probe
 
 IN_DETAIL, MAPPED_IMAGES, PLOTTED_IMAGES, LEAST_PLOTTED = 4, 12, 800, 4
 
@@ -65,19 +65,19 @@ def sweep_topics(sweep: Sweep, names: DisplayNames) -> Iterator[Topic]:
         return
     parts: dict[str, Table | Chart | str] = {**result_tables(sweep, names=names)}
     parts["history"] = Chart(
-        partial(sweeps.history, sweep), "Each trial's score, and as a line the best so far."
+        partial(sweep_figures.history, sweep), "Each trial's score, and as a line the best so far."
     )
     if effects(sweep):
         parts["effect-plot"] = Chart(
-            partial(sweeps.setting_effects, sweep, names),
+            partial(sweep_figures.setting_effects, sweep, names),
             "Each setting's effect, allowing for the others. In brackets, the number of trials.",
         )
         parts["importance"] = Chart(
-            partial(sweeps.importance, sweep, names),
+            partial(sweep_figures.importance, sweep, names),
             "How much each setting explains, allowing for the others and for noise.",
         )
     parts["pareto-plot"] = Chart(
-        partial(sweeps.pareto, sweep), "The Pareto front, with its trials' numbers."
+        partial(sweep_figures.pareto, sweep), "The Pareto front, with its trials' numbers."
     )
     yield Topic("Search", parts)
 
@@ -118,7 +118,7 @@ class ComparisonContents:
 
     def _accuracy(self) -> Topic:
         comparison, bars = self.comparison, f"Bars are intervals of the mean. {tables.INTERVALS}"
-        curves, kinds = methods.accuracy_curves, methods.base_against_new
+        curves, kinds = method_figures.accuracy_curves, method_figures.base_against_new
         return Topic(
             "Accuracy",
             {
@@ -136,7 +136,7 @@ class ComparisonContents:
             "Differences",
             {
                 "differences": tables.against_best(comparison),
-                "difference-plot": Chart(partial(methods.differences, comparison), caption),
+                "difference-plot": Chart(partial(method_figures.differences, comparison), caption),
             },
             {"all-pairs": tables.all_pairs(comparison)} if len(comparison.entries) > 2 else {},
         )
@@ -148,18 +148,20 @@ class ComparisonContents:
             scope += " Dashes part base classes from new ones."
         charts = {
             f"confusion-{self.slugs[entry]}": Chart(
-                partial(classes.confusion, comparison, entry),
+                partial(class_figures.confusion, comparison, entry),
                 f"Confusion matrix of {entry.label}. {scope}",
             )
             for entry in self.detailed
         }
         if len(comparison.entries) > 1:
             charts["confusion"] = Chart(
-                partial(classes.confusion_grid, comparison), f"All confusion matrices. {scope}"
+                partial(class_figures.confusion_grid, comparison),
+                f"All confusion matrices. {scope}",
             )
         charts["true-predicted"] = Chart(
-            partial(classes.true_against_predicted, comparison),
-            f"A dot's area is its share of the true class, from {classes.LEAST_SHARE}%. {scope}",
+            partial(class_figures.true_against_predicted, comparison),
+            f"A dot's area is its share of the true class, from {class_figures.LEAST_SHARE}%. "
+            f"{scope}",
         )
         scores = {f"classes-{s}": tables.per_class(comparison, e) for e, s in self.slugs.items()}
         return Topic("Classes", {**charts}, scores)
@@ -168,18 +170,18 @@ class ComparisonContents:
         scope = "Means over seeds. A method's later stages follow its first."
         parts: dict[str, Table | Chart | str] = {
             "losses": Chart(
-                partial(methods.training_losses, trained),
+                partial(method_figures.training_losses, trained),
                 f"The base training's loss, and each of its terms before weighting. {scope}",
             )
         }
         if scored := [entry for entry in trained if "accuracy" in entry.curves]:
             parts["training-accuracy"] = Chart(
-                partial(methods.training_accuracy, scored),
+                partial(method_figures.training_accuracy, scored),
                 f"On each method's own augmented views and labels, so no ranking. {scope}",
             )
-        if validated := [entry for entry in trained if methods.HELD_OUT in entry.curves]:
+        if validated := [entry for entry in trained if method_figures.HELD_OUT in entry.curves]:
             parts["validation-accuracy"] = Chart(
-                partial(methods.validation_accuracy, validated),
+                partial(method_figures.validation_accuracy, validated),
                 f"After each epoch, on validation images that no training has seen. {scope}",
             )
         return Topic("Training", parts)
@@ -205,7 +207,7 @@ class ComparisonContents:
                 "small images. Methods that share a backbone's weights share their maps.",
             )
             caption = "t-SNE of test images, with seed 0 and draw 0."
-            if len(comparison.classes) <= classes.MOST_NAMED:
+            if len(comparison.classes) <= class_figures.MOST_NAMED:
                 caption += " Numbers mark the classes' medoids."
             parts["embedding"] = Chart(self._embedding, caption)
         return Topic("Images", parts)
@@ -225,10 +227,10 @@ class ComparisonContents:
         if len(chosen) < LEAST_PLOTTED:
             raise UserError("There are too few test images.")
         points = self._probed("embedding", lambda probe: probe.embedding_plot(list(chosen)))
-        return classes.embedding(self.comparison, points, np.array([*chosen.values()]))
+        return class_figures.embedding(self.comparison, points, np.array([*chosen.values()]))
 
     def _probed(self, what: str, look: Callable[["Probe"], np.ndarray]) -> dict[Entry, np.ndarray]:
-        from fscil_ray.reporting.probes import probing  # torch takes seconds to import
+        from fscil_ray.reporting.model_probes import probing  # torch takes seconds to import
 
         found, reasons = {}, {}
         with probing(self.images, self.board, self.reusing) as probe:

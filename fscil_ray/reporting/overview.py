@@ -5,10 +5,10 @@ from collections.abc import Callable, Sequence
 
 from fscil_ray.reporting.comparison import Comparison, Entry
 from fscil_ray.reporting.comparison_tables import column, spread_note, with_legend
-from fscil_ray.tables.display_names import DisplayNames, position, shown
-from fscil_ray.tables.legends import usual_and_exceptions
-from fscil_ray.tables.run import footnotes
-from fscil_ray.tables.table import Cited, Measure, Table, table
+from fscil_ray.reporting.tables.display_names import DisplayNames, position, shown
+from fscil_ray.reporting.tables.legends import usual_and_exceptions
+from fscil_ray.reporting.tables.run_tables import footnotes
+from fscil_ray.reporting.tables.table import Cited, Measure, Table, table
 
 
 def data_names(comparisons: Sequence[Comparison], names: DisplayNames) -> dict[Comparison, Cited]:

@@ -4,12 +4,12 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable
 from pathlib import PurePath
 
-from fscil_ray.messages import counted
-from fscil_ray.outputs.manifests import Manifest
-from fscil_ray.outputs.run_folder import Run
-from fscil_ray.outputs.sweep_folder import Sweep
+from fscil_ray.common.messages import counted
 from fscil_ray.reporting.comparison import Comparison, Entry
-from fscil_ray.tables.display_names import DisplayNames, in_words, shown
+from fscil_ray.reporting.tables.display_names import DisplayNames, in_words, shown
+from fscil_ray.storage.manifests import Manifest
+from fscil_ray.storage.run_folder import Run
+from fscil_ray.storage.sweep_folder import Sweep
 
 RESIZING = {
     "pad": "padded to squares",

@@ -2,20 +2,20 @@
 
 from dataclasses import replace
 
-from fscil_ray.cache.folder import Cache
+from fscil_ray.common.progress import ProgressBoard
 from fscil_ray.config.schema import Config, DataSettings
 from fscil_ray.config.sources import merged_settings
-from fscil_ray.data.copies import COPIES
+from fscil_ray.data.copies.originals import COPIES
 from fscil_ray.errors import UserError
-from fscil_ray.experiment.job import Job
-from fscil_ray.experiment.planner import Planner
-from fscil_ray.hardware import local_node
 from fscil_ray.methods.registry import checked_config
-from fscil_ray.outputs.run_folder import CONFIG, Run
+from fscil_ray.pipeline.job import Job
+from fscil_ray.pipeline.planner import Planner
 from fscil_ray.plugins.own_parts import versions_of
-from fscil_ray.progress import ProgressBoard
-from fscil_ray.reporting.images import RunImages
+from fscil_ray.reporting.run_images import RunImages
 from fscil_ray.search.validation import protocol_of_run
+from fscil_ray.storage.cache.cache_folder import Cache
+from fscil_ray.storage.run_folder import CONFIG, Run
+from fscil_ray.training.hardware import local_node
 
 
 class Replanner:

@@ -6,15 +6,21 @@ from contextlib import suppress
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
+from fscil_ray.common.files import children, read_json, write_json
+from fscil_ray.common.locations import Location
 from fscil_ray.errors import UserError
-from fscil_ray.files import children, read_json, write_json
-from fscil_ray.locations import Location
-from fscil_ray.outputs.replacing import check_replaceable, is_a_users, write_output
 from fscil_ray.reporting.contents import Chart
-from fscil_ray.reporting.fonts import fonts_for
-from fscil_ray.reporting.report import Report
-from fscil_ray.tables.formats import CSV_ENCODING, as_csv, as_latex, as_markdown, latex_figure
-from fscil_ray.tables.table import Table, is_bold
+from fscil_ray.reporting.document import Report
+from fscil_ray.reporting.figures.fonts import fonts_for
+from fscil_ray.reporting.tables.formats import (
+    CSV_ENCODING,
+    as_csv,
+    as_latex,
+    as_markdown,
+    latex_figure,
+)
+from fscil_ray.reporting.tables.table import Table, is_bold
+from fscil_ray.storage.replacing import check_replaceable, is_a_users, write_output
 
 PAGE, FOLDER, LISTING = "report.html", "report", ".files.json"
 

@@ -1,12 +1,12 @@
 """What a sweep would do, worked out without training anything."""
 
-from fscil_ray.experiment.capacity import Capacity, describe_nodes
-from fscil_ray.experiment.placement import Lacking
-from fscil_ray.outputs.forecast import Forecast, PlannedTrial
-from fscil_ray.outputs.trial import Trial
+from fscil_ray.pipeline.capacity import Capacity, describe_nodes
+from fscil_ray.pipeline.placement import Lacking
 from fscil_ray.search.space import MOST_TRIALS
 from fscil_ray.search.study import Study
 from fscil_ray.search.trials import TrialPlanner
+from fscil_ray.storage.planned_trials import Forecast, PlannedTrial
+from fscil_ray.storage.trial import Trial
 
 
 def forecast(

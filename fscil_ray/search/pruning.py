@@ -5,9 +5,9 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from fscil_ray.messages import counted
-from fscil_ray.outputs.trial import BASE_COUNT, COSTS, Trial
+from fscil_ray.common.messages import counted
 from fscil_ray.search.space import Pruning
+from fscil_ray.storage.trial import BASE_COUNT, COSTS, Trial
 
 RATE, RATE_FACTOR = "train.lr", 2
 

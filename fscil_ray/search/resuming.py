@@ -6,11 +6,11 @@ from typing import Any
 
 from fscil_ray.config.schema import SPEED_ONLY
 from fscil_ray.config.sources import flatten
-from fscil_ray.outputs.sweep_folder import Sweep
-from fscil_ray.outputs.trial import searched_seconds
 from fscil_ray.search.dimensions import Dimension, Range
 from fscil_ray.search.space import SearchSpace
 from fscil_ray.search.trials import TrialPlanner
+from fscil_ray.storage.sweep_folder import Sweep
+from fscil_ray.storage.trial import searched_seconds
 
 
 def sweep_identity(planner: TrialPlanner) -> dict[str, Any]:
@@ -36,7 +36,7 @@ def sweep_identity(planner: TrialPlanner) -> dict[str, Any]:
         | {"objective": space.objectives if len(space.objectives) > 1 else space.objectives[0]}
         | {"search seed": file.seed, "selection": "strict" if planner.strict else None}
         | {"weights": planner.job_planner.weights_digests}
-        | planner.job_planner.fingerprints(planner.whole_division, method_names(planner))
+        | planner.job_planner.fingerprints(planner.whole_holdout, method_names(planner))
     )
 
 

@@ -15,10 +15,10 @@ from optuna.distributions import (
 )
 from optuna.trial import FrozenTrial, TrialState
 
-from fscil_ray.outputs.trial import Trial
 from fscil_ray.search.dimensions import Dimension, Range, Values
 from fscil_ray.search.opening import most_informative, opening_length
 from fscil_ray.search.space import SearchSpace
+from fscil_ray.storage.trial import Trial
 
 CANDIDATES = 100  # for each trial of the opening
 MOST_DESIGNED = 48  # where more start before the opening has finished, the rest are random

@@ -8,14 +8,14 @@ from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, BeforeValidator, Field
 
+from fscil_ray.common.messages import did_you_mean
 from fscil_ray.config.schema import Count, DataSettings, Fraction, Seconds, Section, Whole, validate
 from fscil_ray.config.sources import Settings, data_settings, flatten, read_yaml, settings_from
 from fscil_ray.errors import UserError
-from fscil_ray.messages import did_you_mean
 from fscil_ray.methods.registry import checked_config, takes_a_list
-from fscil_ray.outputs.trial import COSTS
 from fscil_ray.search.dimensions import Dimension, Dimensions
-from fscil_ray.search.entries import combined, searched_setting, tied_group
+from fscil_ray.search.space_entries import combined, searched_setting, tied_group
+from fscil_ray.storage.trial import COSTS
 
 DEFAULT_TRIALS, MOST_TRIALS = 20, 100_000
 

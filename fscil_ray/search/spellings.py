@@ -6,11 +6,11 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from fscil_ray.backbones.resolve import ALIASES, published_config
 from fscil_ray.config.sources import Settings, build_config, flatten
 from fscil_ray.errors import UserError
 from fscil_ray.methods.registry import METHODS, build_method
 from fscil_ray.search.dimensions import Dimension, Range
+from fscil_ray.training.backbones.resolve import ALIASES, published_config
 
 METHOD = "method.name"
 

@@ -10,10 +10,10 @@ from optuna.exceptions import ExperimentalWarning
 from optuna.storages.journal import BaseJournalBackend, JournalStorage
 from optuna.trial import TrialState
 
-from fscil_ray.outputs.trial import COSTS, Trial
 from fscil_ray.search.dimensions import Dimension, Range
 from fscil_ray.search.sampler import Sampler
 from fscil_ray.search.space import SearchSpace
+from fscil_ray.storage.trial import COSTS, Trial
 
 STUDY_NAME = "sweep"
 

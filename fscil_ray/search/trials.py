@@ -4,14 +4,14 @@ from dataclasses import replace
 
 from fscil_ray.config.schema import FROM_SCRATCH, Config
 from fscil_ray.config.sources import Settings, build_config
-from fscil_ray.data.division import Division
+from fscil_ray.data.holdout import Holdout
 from fscil_ray.data.protocol import Protocol, resolve_protocol
 from fscil_ray.data.split import Role
 from fscil_ray.errors import UserError
-from fscil_ray.experiment.defaults import with_defaults
-from fscil_ray.experiment.job import Job
-from fscil_ray.experiment.planner import Planner
 from fscil_ray.methods.registry import SWEPT_METHOD, keys_checked_against
+from fscil_ray.pipeline.defaults import with_defaults
+from fscil_ray.pipeline.job import Job
+from fscil_ray.pipeline.planner import Planner
 from fscil_ray.search.space import SearchSpace
 from fscil_ray.search.validation import mock_protocol, with_validation
 
@@ -46,13 +46,13 @@ class TrialPlanner:
             )
         most = {key: max(int(point[key]) for point in counts) for key in COUNTS if key in counts[0]}
         settings = build_config(space.fixed | most | self._length(counts)).protocol
-        self.protocol, self.whole_division = planner.protocol(settings)
+        self.protocol, self.whole_holdout = planner.protocol(settings)
         self.fixed = self._model_defaults() | space.fixed | self.protocol.as_settings() | defaults
         if space.is_timed:  # no trial's time may depend on its neighbours or on its turn
             self.fixed = {"share_gpus": False, "compile": False} | self.fixed
         self.fewest_base = min(self._protocol(self.config(p)).base_classes for p in counts)
         self.ranking_protocol = self._ranked_on(self.protocol)
-        self.division = with_validation(self.whole_division, self.ranking_protocol, settings)
+        self.holdout = with_validation(self.whole_holdout, self.ranking_protocol, settings)
 
         for keys in interacting_keys():
             for point in self.corners(keys):
@@ -98,10 +98,10 @@ class TrialPlanner:
             "backbone": with_defaults(build_config(self.space.fixed | method)).backbone
         }
 
-    def _task(self, protocol: Protocol, role: Role) -> tuple[Protocol, Division]:
+    def _task(self, protocol: Protocol, role: Role) -> tuple[Protocol, Holdout]:
         if self.strict and role == "test":
-            return protocol, self.whole_division
-        return self._ranked_on(protocol), self.division
+            return protocol, self.whole_holdout
+        return self._ranked_on(protocol), self.holdout
 
     def _ranked_on(self, protocol: Protocol) -> Protocol:
         return mock_protocol(protocol, self.fewest_base) if self.strict else protocol

@@ -3,12 +3,12 @@
 import math
 from dataclasses import replace
 
+from fscil_ray.common.messages import first_few
 from fscil_ray.config.schema import Config, ProtocolSettings
-from fscil_ray.data.division import Division, reserve_validation
+from fscil_ray.data.holdout import Holdout, reserve_validation
 from fscil_ray.data.protocol import Protocol
 from fscil_ray.errors import UserError
-from fscil_ray.experiment.planner import Planner, first_image_size
-from fscil_ray.messages import first_few
+from fscil_ray.pipeline.planner import Planner, first_image_size
 
 
 def mock_protocol(protocol: Protocol, classes: int) -> Protocol:
@@ -26,15 +26,15 @@ def mock_protocol(protocol: Protocol, classes: int) -> Protocol:
     return replace(protocol, classes=kept, base_classes=min(max(2, base), classes - 1))
 
 
-def protocol_of_run(planner: Planner, config: Config) -> tuple[Protocol, Division]:
+def protocol_of_run(planner: Planner, config: Config) -> tuple[Protocol, Holdout]:
     """Plans a run's protocol. It reserves validation images only for `validation_curve`."""
-    protocol, division = planner.protocol(config.protocol, first_image_size(config))
+    protocol, holdout = planner.protocol(config.protocol, first_image_size(config))
     if config.validation_curve:
-        division = with_validation(division, protocol, config.protocol)
-    return protocol, division
+        holdout = with_validation(holdout, protocol, config.protocol)
+    return protocol, holdout
 
 
-def with_validation(division: Division, protocol: Protocol, settings: ProtocolSettings) -> Division:
+def with_validation(holdout: Holdout, protocol: Protocol, settings: ProtocolSettings) -> Holdout:
     """Sets validation images aside from each class's training images.
 
     `protocol` is the most demanding of the sweep. The notes say what validation cost.
@@ -42,16 +42,16 @@ def with_validation(division: Division, protocol: Protocol, settings: ProtocolSe
     base = protocol.classes[: protocol.base_classes]
     wanted = {}
     for label in protocol.classes:
-        size = len(division.train[label])
+        size = len(holdout.train[label])
         share = math.ceil(size * settings.validation_fraction - 1e-9)
         spare = size - protocol.base_samples
         if label in base and 2 * spare >= share:  # a smaller share keeps the base set whole
             share = min(share, spare)
         wanted[label] = max(0, min(share, size - protocol.shots))
-    reserved = reserve_validation(division, wanted, settings.seed)
+    reserved = reserve_validation(holdout, wanted, settings.seed)
     # A group may be larger than the share, and so eat into the shots.
     if starved := [c for c in wanted if wanted[c] and len(reserved.train[c]) < protocol.shots]:
-        reserved = reserve_validation(division, wanted | dict.fromkeys(starved, 0), settings.seed)
+        reserved = reserve_validation(holdout, wanted | dict.fromkeys(starved, 0), settings.seed)
 
     unscored = [label for label in protocol.classes if not reserved.validation[label]]
     if len(unscored) == len(protocol.classes):
@@ -59,7 +59,7 @@ def with_validation(division: Division, protocol: Protocol, settings: ProtocolSe
             "No class has a training image to spare for validation, so trials cannot be ranked. "
             f"Add images, or lower protocol.shots from {protocol.shots}."
         )
-    notes = list(division.notes)
+    notes = list(holdout.notes)
     if short := [label for label in base if len(reserved.train[label]) < protocol.base_samples]:
         counts = [f"{label} ({len(reserved.train[label])})" for label in short]
         notes.append(

@@ -4,12 +4,12 @@ from dataclasses import asdict, replace
 from typing import Any
 
 from fscil_ray.errors import UserError
-from fscil_ray.outputs.folder import Identity, as_stored
-from fscil_ray.outputs.manifests import SweepManifest
 from fscil_ray.search.dimensions import Dimension, Range
-from fscil_ray.search.entries import combined
 from fscil_ray.search.resuming import sweep_identity
+from fscil_ray.search.space_entries import combined
 from fscil_ray.search.trials import TrialPlanner
+from fscil_ray.storage.manifests import SweepManifest
+from fscil_ray.storage.out_folder import Identity, as_stored
 
 
 def without_new_values(planner: TrialPlanner, stored: SweepManifest) -> Identity:
@@ -53,4 +53,4 @@ def _conditions(planner: TrialPlanner, point: dict[str, Any]) -> tuple:
     """Returns all that a point's scores take from the rest of its space."""
     always_new = planner.always_new("validation"), planner.always_new("test")
     classes = planner.ranking_protocol.classes
-    return planner.config(point), planner.division.validation, classes, always_new
+    return planner.config(point), planner.holdout.validation, classes, always_new

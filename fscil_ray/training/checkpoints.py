@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 import torch
 
-from fscil_ray.cache.folder import Cache
+from fscil_ray.storage.cache.cache_folder import Cache
 from fscil_ray.training.step import Step
 
 INTERVAL_SECONDS = 30.0

@@ -9,19 +9,19 @@ import torch
 from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
-from fscil_ray.backbones.backbone import batch_norms, to_unit_range
+from fscil_ray.common.progress import SILENT, ProgressBoard
+from fscil_ray.common.temporary import attributes
 from fscil_ray.errors import Diverged, JobError
-from fscil_ray.progress import SILENT, ProgressBoard
-from fscil_ray.temporary import attributes
+from fscil_ray.training.backbones.backbone import batch_norms, to_unit_range
 from fscil_ray.training.checkpoints import Checkpoint, History
-from fscil_ray.training.images import TrainingSet
 from fscil_ray.training.objective import Batch, Groups, Objective, Terms
 from fscil_ray.training.recipe import Recipe
 from fscil_ray.training.replay import ReplayedStep
 from fscil_ray.training.step import Step
 from fscil_ray.training.stopwatch import Stopwatch
+from fscil_ray.training.training_set import TrainingSet
+from fscil_ray.training.views.crops import Pictures
 from fscil_ray.training.worker import Worker, derive_seed
-from fscil_ray.views.crops import Pictures
 
 SHOWN = ("loss", "accuracy", "validation_accuracy")  # beside the progress bar
 

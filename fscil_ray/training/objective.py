@@ -8,10 +8,10 @@ import torch
 from torch import Tensor, distributed, nn
 from torch.distributed.nn.functional import all_reduce
 
-from fscil_ray.backbones.backbone import Backbone
-from fscil_ray.temporary import attributes
+from fscil_ray.common.temporary import attributes
+from fscil_ray.training.backbones.backbone import Backbone
 from fscil_ray.training.recipe import Recipe
-from fscil_ray.views.crops import Pictures
+from fscil_ray.training.views.crops import Pictures
 
 Terms = dict[str, Tensor]
 Groups = list[tuple[float, list[Tensor]]]  # weights, with a factor on their learning rate

@@ -4,7 +4,7 @@ import time
 
 import torch
 
-from fscil_ray.hardware import wait_for
+from fscil_ray.training.hardware import wait_for
 
 TIMED_STEPS = 4  # one more than those that compile, choose kernels and record a graph
 

@@ -7,7 +7,7 @@ from typing import TypeVar
 import torch
 from torch import distributed
 
-from fscil_ray.cache.keys import key_of
+from fscil_ray.storage.cache.keys import key_of
 
 Value = TypeVar("Value")
 

@@ -7,9 +7,9 @@ from unittest.mock import patch
 import torch
 from torch.nn.functional import normalize
 
-from fscil_ray.heads.prototypes import class_means
 from fscil_ray.methods.bidist import BidistHead, BidistSessionObjective
 from fscil_ray.methods.exemplars import herd
+from fscil_ray.methods.heads.prototypes import class_means
 from fscil_ray.methods.icarl import IcarlObjective
 from fscil_ray.methods.lucir import LucirObjective
 from fscil_ray.methods.registry import METHODS

@@ -6,7 +6,7 @@ from collections import Counter
 import numpy as np
 import torch
 
-from fscil_ray.backbones.backbone import BackboneSpec
+from fscil_ray.training.backbones.backbone import BackboneSpec
 from fscil_ray.training.objective import Task
 from fscil_ray.training.recipe import Recipe
 from tests.helpers import CPU

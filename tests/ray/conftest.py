@@ -4,10 +4,10 @@ from contextlib import ExitStack
 import pytest
 import ray
 
+from fscil_ray.common.progress import RunningTasks
+from fscil_ray.common.temporary import environment
 from fscil_ray.distributed.runtime import ray_runtime
 from fscil_ray.methods.registry import METHODS
-from fscil_ray.progress import RunningTasks
-from fscil_ray.temporary import environment
 from tests.ray.odd_methods import Blind, Forgetful, Fragile
 
 # Ray lowers its workers' priority, so any other test would starve them.

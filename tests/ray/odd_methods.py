@@ -8,8 +8,8 @@ from pathlib import Path
 import psutil
 import torch
 
-from fscil_ray.heads.prototypes import PrototypeHead
 from fscil_ray.methods.cosine import Cosine, CosineObjective
+from fscil_ray.methods.heads.prototypes import PrototypeHead
 from fscil_ray.methods.method import Method
 
 

@@ -11,9 +11,9 @@ import torch
 from ray.cluster_utils import Cluster
 
 import fscil_ray
+from fscil_ray.common.temporary import environment
 from fscil_ray.distributed.runtime import QUIET, local_environment
-from fscil_ray.hardware import open_card
-from fscil_ray.temporary import environment
+from fscil_ray.training.hardware import open_card
 from tests.helpers import BRIEF, TINY, as_arguments, space, wait_for
 from tests.ray.commands import Command
 from tests.simulated import Machine, uses_of_cards

@@ -12,7 +12,7 @@ import torch
 from safetensors.torch import load_file
 
 import fscil_ray
-from fscil_ray.experiment.base_model import train_base_model
+from fscil_ray.pipeline.base_model import train_base_model
 from fscil_ray.training.worker import Worker
 from tests.helpers import CPU, TINY, as_arguments, plan, space, weights_of
 from tests.ray.commands import (

@@ -10,29 +10,18 @@ import pytest
 import typer
 from typer.testing import CliRunner
 
-import fscil_ray
 from fscil_ray.cli import app
 from fscil_ray.config.sources import merged_settings, parse_assignments
 from fscil_ray.methods.registry import METHODS, checked_config
 from fscil_ray.search.space import find_space, read_space
+from tests.ray.pages import ROOT, examples, shrink_the_verbs
 
-ROOT = Path(__file__).parents[2]
 # In this order, as later pages use what earlier ones have made.
 PAGES = ["README.md", *(f"docs/{n}.md" for n in ("guide", "classifier", "sweeps", "python"))]
 PAGES += ["docs/extending.md", "docs/reports.md"]
 ONLY_CHECKED = {str(page.relative_to(ROOT)) for page in ROOT.glob("docs/*.md")} - set(PAGES)
+ONLY_CHECKED -= {"docs/tutorial.md"}  # which has a test of its own
 NEEDS_MORE = {"--address", "fetch", "demo"}  # a cluster or a network; each has a test of its own
-NETWORK = {"backbone": "resnet20", "pretrained": False, "image_size": 16, "device": "cpu"}
-TRAINING = {"train.epochs": 1, "train.lr": 1e-3, "method.local_crops": 1, "draws": 2}
-PROTOCOL = {"protocol.classes": 8, "protocol.base_classes": 4, "protocol.base_samples": 4}
-
-
-def examples(page):
-    """Each command as a list of words, and each block of Python as its text."""
-    text = (ROOT / page).read_text().replace("\\\n", " ")
-    pattern = r"^```python\n(import fscil_ray\n.*?)^```|^(fscil [^\n]*)|\| `(fscil [^`]*)` \|$"
-    for code, line, cell in re.findall(pattern, text, re.MULTILINE | re.DOTALL):
-        yield code or shlex.split(line or cell, comments=True)[1:]
 
 
 @pytest.fixture(scope="module")
@@ -54,17 +43,8 @@ def desk(images, tmp_path_factory, ray_started):
     for number in (1, 2, 3):
         shutil.copy(classes[2] / f"00{number}.png", folder / f"b{number}.jpg")
 
-    def shrunk(verb, extra):
-        return lambda *given, settings=None, **options: verb(
-            *given, settings=(settings or {}) | extra, **options
-        )
-
-    small = NETWORK | TRAINING | PROTOCOL
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(fscil_ray, "fit", shrunk(fscil_ray.fit, NETWORK))
-        patch.setattr(fscil_ray, "run", shrunk(fscil_ray.run, small))
-        patch.setattr(fscil_ray, "sweep", shrunk(fscil_ray.sweep, small))
-        patch.setattr(fscil_ray, "plan_sweep", shrunk(fscil_ray.plan_sweep, small))
+        shrink_the_verbs(patch)
         yield folder
     METHODS.pop("centre", None)
 

@@ -7,13 +7,13 @@ import torch
 
 import fscil_ray
 from fscil_ray.classifier.building import save_runs_model
-from fscil_ray.console.printing import show
-from fscil_ray.experiment.base_model import initial_backbone, train_base_model, training_history
-from fscil_ray.experiment.sessions import run_sessions
 from fscil_ray.methods.continual import Continual
 from fscil_ray.methods.registry import BUILT_IN, METHODS
+from fscil_ray.pipeline.base_model import initial_backbone, train_base_model, training_history
+from fscil_ray.pipeline.sessions import run_sessions
+from fscil_ray.reporting.console.printing import show
+from fscil_ray.reporting.tables.run_tables import run_tables
 from fscil_ray.search.space import read_space
-from fscil_ray.tables.run import run_tables
 from fscil_ray.training.worker import Worker
 from tests.helpers import BRIEF, CPU, TINY, plan, space, weights_of
 

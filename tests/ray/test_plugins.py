@@ -3,10 +3,10 @@
 import pytest
 
 import fscil_ray
-from fscil_ray.cli.plugins import load_plugin
 from fscil_ray.methods.registry import METHODS
 from fscil_ray.plugins import own_parts
-from fscil_ray.tables.sweep import retrain_hint
+from fscil_ray.plugins.loading import load_plugin
+from fscil_ray.reporting.tables.sweep_tables import retrain_hint
 from tests.helpers import space
 
 pytestmark = pytest.mark.usefixtures("ray_started")

@@ -9,10 +9,10 @@ from sklearn.metrics import accuracy_score, balanced_accuracy_score
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 import fscil_ray
-from fscil_ray.console.printing import show
-from fscil_ray.experiment.base_model import train_base_model, training_history
-from fscil_ray.experiment.sessions import run_sessions
-from fscil_ray.tables.run import run_tables
+from fscil_ray.pipeline.base_model import train_base_model, training_history
+from fscil_ray.pipeline.sessions import run_sessions
+from fscil_ray.reporting.console.printing import show
+from fscil_ray.reporting.tables.run_tables import run_tables
 from fscil_ray.training.worker import Worker
 from tests.helpers import CPU, TINY, plan, weights_of
 from tests.ray.odd_methods import Forgetful, Fragile

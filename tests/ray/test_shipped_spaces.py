@@ -5,9 +5,9 @@ from pathlib import Path
 import pytest
 
 import fscil_ray
-from fscil_ray.console.printing import show
+from fscil_ray.reporting.console.printing import show
+from fscil_ray.reporting.tables.sweep_tables import sweep_tables
 from fscil_ray.search.space import read_space
-from fscil_ray.tables.sweep import sweep_tables
 
 pytestmark = pytest.mark.usefixtures("ray_started")
 

@@ -8,9 +8,9 @@ import timm
 from safetensors.torch import save_file
 
 import fscil_ray
-from fscil_ray.console.printing import show
-from fscil_ray.files import read_json, write_json
-from fscil_ray.tables.run import run_tables
+from fscil_ray.common.files import read_json, write_json
+from fscil_ray.reporting.console.printing import show
+from fscil_ray.reporting.tables.run_tables import run_tables
 from tests.helpers import space, trial_planner
 
 SHRUNK = {"protocol.classes": 8, "protocol.base_classes": 4, "protocol.base_samples": 6}

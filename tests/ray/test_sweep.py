@@ -17,12 +17,12 @@ from ray.tune.logger import CSVLoggerCallback
 from safetensors.torch import load_file
 
 import fscil_ray
+from fscil_ray.common.files import read_json, write_json
+from fscil_ray.common.progress import RunningTasks
 from fscil_ray.config.sources import read_yaml
-from fscil_ray.console.sweep_json import sweep_json
 from fscil_ray.data.catalog import read_catalog
-from fscil_ray.files import read_json, write_json
-from fscil_ray.outputs.ledger import Ledger
-from fscil_ray.progress import RunningTasks
+from fscil_ray.reporting.console.sweep_json import sweep_json
+from fscil_ray.storage.ledger import Ledger
 from tests.helpers import space, wait_for
 
 pytestmark = pytest.mark.usefixtures("ray_started")

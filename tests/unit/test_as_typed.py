@@ -12,11 +12,11 @@ from fscil_ray.classifier.calibration import Evidence
 from fscil_ray.config.schema import ProtocolSettings
 from fscil_ray.config.sources import build_config, flatten, parse_assignments, read_yaml
 from fscil_ray.data.protocol import resolve_protocol
-from fscil_ray.evaluation.store import PrototypeStore
-from fscil_ray.experiment.placement import place
-from fscil_ray.experiment.results import write_split
-from fscil_ray.hardware import Node
-from fscil_ray.heads.prototypes import SCORES_AT_ONCE, PrototypeHead
+from fscil_ray.methods.heads.prototypes import SCORES_AT_ONCE, PrototypeHead
+from fscil_ray.pipeline.placement import place
+from fscil_ray.pipeline.prototype_store import PrototypeStore
+from fscil_ray.pipeline.results import write_split
+from fscil_ray.training.hardware import Node
 from tests.helpers import catalog_of, plan
 
 NAMES = ["007", "1.10", "1e3", "null", "true", "2020-01-01", "0x1F"]

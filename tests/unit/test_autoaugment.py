@@ -8,9 +8,9 @@ from torchvision import transforms
 from torchvision.transforms import functional as reference
 
 from fscil_ray.training.objective import Batch
-from fscil_ray.views.autoaugment import GREY, AutoAugment
-from fscil_ray.views.cutout import cutout
-from fscil_ray.views.operations import BLENDS, LOOKUPS, WARPS, apply_operations
+from fscil_ray.training.views.autoaugment import GREY, AutoAugment
+from fscil_ray.training.views.cutout import cutout
+from fscil_ray.training.views.operations import BLENDS, LOOKUPS, WARPS, apply_operations
 from tests.helpers import batch_of, random_images
 
 POLICIES = ["cifar10", "imagenet"]
@@ -122,7 +122,7 @@ def test_pairs_of_operations_and_signs_are_as_frequent_as_the_policy_says(
         steps.append((chosen, magnitudes))
         return pixels
 
-    monkeypatch.setattr("fscil_ray.views.autoaugment.apply_operations", record)
+    monkeypatch.setattr("fscil_ray.training.views.autoaugment.apply_operations", record)
     batch = batch_of(torch.zeros(count, 3, 1, 1))
     AutoAugment(policy, chance)(batch.images, batch.uniform)
     (first, first_magnitudes), (second, second_magnitudes) = steps

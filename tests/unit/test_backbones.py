@@ -3,9 +3,9 @@ import timm
 import torch
 from safetensors.torch import save_file
 
-from fscil_ray.backbones.resolve import check_crop_size, resolve_backbone
 from fscil_ray.errors import UserError
 from fscil_ray.methods.fgde import Fgde
+from fscil_ray.training.backbones.resolve import check_crop_size, resolve_backbone
 from tests.helpers import CPU, batch_of, circumstances, random_images, task_of
 
 
@@ -77,7 +77,7 @@ def test_downloaded_weights_are_used_without_the_hub(cache, tmp_path, monkeypatc
     save_file(weights, repository / f"snapshots/{revision}/model.safetensors")
     monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", str(tmp_path))
     monkeypatch.setattr(
-        "fscil_ray.backbones.downloads.hf_hub_download",
+        "fscil_ray.training.backbones.downloads.hf_hub_download",
         lambda *_, **__: pytest.fail("asked the hub"),
     )
     network = built(resolve_backbone("test_resnet", None, 32, cache), cache).network

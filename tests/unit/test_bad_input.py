@@ -8,8 +8,8 @@ import pytest
 
 from fscil_ray.cli import main
 from fscil_ray.errors import UserError
-from fscil_ray.outputs.folder import OutFolder
-from fscil_ray.outputs.manifests import RunManifest, SweepManifest
+from fscil_ray.storage.manifests import RunManifest, SweepManifest
+from fscil_ray.storage.out_folder import OutFolder
 from tests.helpers import TINY, as_arguments
 
 RELEASED_SWEEP = Path(__file__).parents[1] / "released/0.2.0/sweep"

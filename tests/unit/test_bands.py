@@ -3,7 +3,7 @@ import pytest
 import torch
 from scipy.fft import dctn, idctn
 
-from fscil_ray.views.bands import BandSplit, dct_matrix
+from fscil_ray.training.views.bands import BandSplit, dct_matrix
 from tests.helpers import random_images
 
 

@@ -10,16 +10,16 @@ from scipy.special import log_softmax, softmax
 from sklearn.linear_model import Ridge
 from torch.nn.functional import cross_entropy, layer_norm, normalize
 
-from fscil_ray.experiment.base_model import initial_backbone
-from fscil_ray.heads.adapter import AdapterHead, adapt, new_adapter
-from fscil_ray.heads.prototypes import PrototypeHead
 from fscil_ray.methods import cfscil, comp, pfr
+from fscil_ray.methods.heads.adapter import AdapterHead, adapt, new_adapter
+from fscil_ray.methods.heads.prototypes import PrototypeHead
 from fscil_ray.methods.registry import METHODS
-from fscil_ray.tensors import prefixed
+from fscil_ray.pipeline.base_model import initial_backbone
 from fscil_ray.training import loop
-from fscil_ray.training.images import Resident
 from fscil_ray.training.objective import Task
 from fscil_ray.training.recipe import Episodes, Recipe
+from fscil_ray.training.tensors import prefixed
+from fscil_ray.training.training_set import Resident
 from fscil_ray.training.worker import Worker
 from tests.helpers import BRIEF, CPU, plan
 

@@ -5,7 +5,7 @@ import torch
 from torch.utils.data import default_collate
 
 from benchmarks.baseline import Views
-from fscil_ray.backbones.backbone import to_unit_range
+from fscil_ray.training.backbones.backbone import to_unit_range
 from tests.helpers import CPU, batch_of, plan, task_of
 
 

@@ -2,6 +2,7 @@
 
 import ast
 import re
+from collections import Counter
 from pathlib import Path
 
 import pytest
@@ -88,3 +89,8 @@ def test_rays_private_names_are_in_one_module():
         or any(is_private(ast.unparse(n)) for n in ast.walk(tree) if isinstance(n, ast.Attribute))
     }
     assert users == {"ray_internals.py"}
+
+
+def test_no_two_files_share_a_name():
+    names = Counter(file.name for file in SOURCES if file.name != "__init__.py")
+    assert [name for name, count in names.items() if count > 1] == []

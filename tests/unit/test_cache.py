@@ -7,12 +7,12 @@ import time
 
 import pytest
 
-from fscil_ray.cache import receipts
-from fscil_ray.cache.folder import Cache
-from fscil_ray.cache.keys import key_of
-from fscil_ray.cache.mirror import Mirror, Origin
-from fscil_ray.cache.upkeep import size_limit, trim
 from fscil_ray.errors import UserError
+from fscil_ray.storage.cache import receipts
+from fscil_ray.storage.cache.cache_folder import Cache
+from fscil_ray.storage.cache.eviction import size_limit, trim
+from fscil_ray.storage.cache.keys import key_of
+from fscil_ray.storage.cache.mirror import Mirror, Origin
 
 A, B, C = (key_of(letter) for letter in "abc")
 
@@ -48,7 +48,7 @@ def test_a_running_command_keeps_its_entries_and_a_killed_one_does_not(cache):
     for key in (A, B, C):
         stored(cache, key, 0)
     program = (
-        "import time; from fscil_ray.cache.folder import Cache\n"
+        "import time; from fscil_ray.storage.cache.cache_folder import Cache\n"
         "with Cache.open().tenancy() as command:\n"
         f"    command.keep('run', ['{B}']); print(flush=True); time.sleep(99)"
     )
@@ -104,7 +104,7 @@ def test_the_limit_is_read_as_people_write_it(monkeypatch):
 
 
 def test_a_node_writes_to_the_driver_and_copies_each_version_once(cache, tmp_path, monkeypatch):
-    monkeypatch.setattr("fscil_ray.cache.mirror.PART_BYTES", 1000)
+    monkeypatch.setattr("fscil_ray.storage.cache.mirror.PART_BYTES", 1000)
     name, chance = f"models/{A}.safetensors", random.Random(0)
     with cache.tenancy() as driver:
         origin = Origin(driver.root, driver.tenant)
@@ -120,7 +120,7 @@ def test_a_node_writes_to_the_driver_and_copies_each_version_once(cache, tmp_pat
             copy.write_bytes(bytes(size))
             assert reader.fetch(name).read_bytes() == content
         monkeypatch.setenv("FSCIL_CACHE_LIMIT", "5000")
-        monkeypatch.setattr("fscil_ray.cache.mirror.IN_USE_SECONDS", 0)
+        monkeypatch.setattr("fscil_ray.storage.cache.mirror.IN_USE_SECONDS", 0)
         writer.write(name, bytes(4000))
         reader.fetch(name)
     assert len(Cache(tmp_path / "b").names("copies")) == 1

@@ -4,13 +4,13 @@ import torch
 from scipy.linalg import sqrtm
 from sklearn.preprocessing import normalize
 
-from fscil_ray.backbones.descriptors import object_weights
-from fscil_ray.backbones.resolve import resolve_backbone
 from fscil_ray.config.sources import build_config
-from fscil_ray.experiment.base_model import load_base_model, train_base_model
-from fscil_ray.experiment.defaults import with_defaults
-from fscil_ray.heads.calibrated import CalibratedHead
+from fscil_ray.methods.heads.whitened import CalibratedHead
 from fscil_ray.methods.registry import METHODS
+from fscil_ray.pipeline.base_model import load_base_model, train_base_model
+from fscil_ray.pipeline.defaults import with_defaults
+from fscil_ray.training.backbones.descriptors import object_weights
+from fscil_ray.training.backbones.resolve import resolve_backbone
 from fscil_ray.training.worker import Worker
 from tests.helpers import CPU, plan, random_images, space, trial_planner
 

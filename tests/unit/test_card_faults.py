@@ -11,17 +11,17 @@ import torch
 from torch import nn
 
 import fscil_ray
-from fscil_ray.compiling import missing_compiler
 from fscil_ray.config.sources import parse_assignments
 from fscil_ray.distributed.machine import this_machine
 from fscil_ray.errors import Diverged, Failure, UserError
-from fscil_ray.experiment.base_model import initial_backbone, training_history
-from fscil_ray.experiment.batching import batch_size, embed_pictures
-from fscil_ray.experiment.embeddings import compute_embeddings
-from fscil_ray.experiment.fallback import plainer
-from fscil_ray.experiment.placement import place
-from fscil_ray.hardware import Cards, Node, find_cards, open_card
 from fscil_ray.methods.cosine import CosineObjective
+from fscil_ray.pipeline.base_model import initial_backbone, training_history
+from fscil_ray.pipeline.batching import batch_size, embed_pictures
+from fscil_ray.pipeline.embeddings import compute_embeddings
+from fscil_ray.pipeline.fallback import plainer
+from fscil_ray.pipeline.placement import place
+from fscil_ray.training.compiling import missing_compiler
+from fscil_ray.training.hardware import Cards, Node, find_cards, open_card
 from fscil_ray.training.step import Step
 from fscil_ray.training.worker import Worker
 from tests.cards import ON_A_CARD, simulated, trained
@@ -33,7 +33,7 @@ T4 = Node(8, 64e9, 1, Cards(("0",), "T4", 15.6e9, "fp16"))
 
 @pytest.fixture(autouse=True)
 def always_graphs(monkeypatch):
-    monkeypatch.setattr("fscil_ray.experiment.acceleration.LEAST_GRAPH_STEPS", 0)
+    monkeypatch.setattr("fscil_ray.pipeline.acceleration.LEAST_GRAPH_STEPS", 0)
 
 
 @pytest.mark.parametrize(
@@ -185,7 +185,7 @@ def test_a_failed_job_runs_again_ever_more_plainly_and_then_fails(images):
 
 def test_features_beyond_fp16_cost_auto_nothing(images, tmp_path, monkeypatch):
     monkeypatch.setattr(
-        "fscil_ray.experiment.batching.to_unit_range", lambda p: p.movedim(3, 1) * 1e4
+        "fscil_ray.pipeline.batching.to_unit_range", lambda p: p.movedim(3, 1) * 1e4
     )
     settings = BRIEF | {"method.name": "frozen", "pretrained": False}
     with simulated(capabilities=[75]):
@@ -285,7 +285,7 @@ def test_no_triton_kernel_is_needed_where_none_can_be_built(images, monkeypatch,
 
     monkeypatch.setenv("CC", "sh")
     monkeypatch.setattr("sysconfig.get_path", lambda _: tmp_path)
-    monkeypatch.setattr("fscil_ray.compiling.find_spec", lambda _: True)
+    monkeypatch.setattr("fscil_ray.training.compiling.find_spec", lambda _: True)
     assert "Python.h" in missing_compiler(torch.device("cuda"))
 
 
@@ -302,9 +302,7 @@ def test_a_warm_up_is_not_counted_as_a_models_time(images, monkeypatch):
 
     monkeypatch.setattr(time, "perf_counter", lambda: clock[0])
     monkeypatch.setattr(Step, "__call__", taking_time(Step.__call__))
-    monkeypatch.setattr(
-        "fscil_ray.experiment.embeddings.embed_pictures", taking_time(embed_pictures)
-    )
+    monkeypatch.setattr("fscil_ray.pipeline.embeddings.embed_pictures", taking_time(embed_pictures))
     with simulated():
         [job] = plan(images, COSINE | {"train.batch_size": 24, "cuda_graphs": False})
         trained(job, card := open_card())

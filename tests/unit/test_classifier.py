@@ -20,9 +20,9 @@ from fscil_ray.classifier.calibration import FITTED, Calibration, Evidence
 from fscil_ray.classifier.folds import folds
 from fscil_ray.config.schema import Reading
 from fscil_ray.data.catalog import Sample
-from fscil_ray.data.images import read_square
+from fscil_ray.data.images.squares import read_square
 from fscil_ray.data.split import LabelledImages
-from fscil_ray.heads.calibrated import CalibratedHead
+from fscil_ray.methods.heads.whitened import CalibratedHead
 from tests.saved_models import RELEASED, SIZES, SMALL, folder_of, fscil, photos
 
 

@@ -7,14 +7,14 @@ import numpy as np
 import pytest
 import torch
 
-from fscil_ray.cache.folder import BOOKS
 from fscil_ray.data.pack import Pack
 from fscil_ray.errors import JobError
-from fscil_ray.experiment import learning
-from fscil_ray.experiment.base_model import load_base_model, train_base_model
-from fscil_ray.experiment.sessions import run_sessions, use_device
 from fscil_ray.methods.continual import Continual
 from fscil_ray.methods.registry import BUILT_IN, METHODS
+from fscil_ray.pipeline import learning
+from fscil_ray.pipeline.base_model import load_base_model, train_base_model
+from fscil_ray.pipeline.sessions import run_sessions, use_device
+from fscil_ray.storage.cache.cache_folder import BOOKS
 from fscil_ray.training.checkpoints import Checkpoint
 from fscil_ray.training.worker import Worker
 from tests.helpers import BRIEF, CPU, plan, random_images, weights_of
@@ -92,9 +92,9 @@ def test_sessions_resume_and_owe_nothing_to_test_images_or_later_classes(
     weights = {key: weight.clone() for key, weight in weights.items()}
     assert any(not weight.equal(weights_of(job)[key]) for key, weight in weights.items())
 
-    division, real = job.split.division, learning.open_session
-    other_tests = replace(division, test={label: held[:1] for label, held in division.test.items()})
-    other, opened = replace(job, split=replace(job.split, division=other_tests)), []
+    holdout, real = job.split.holdout, learning.open_session
+    other_tests = replace(holdout, test={label: held[:1] for label, held in holdout.test.items()})
+    other, opened = replace(job, split=replace(job.split, holdout=other_tests)), []
 
     def open_session(*arguments):
         opened.append(session := real(*arguments))

@@ -9,12 +9,13 @@ import torch
 from PIL import Image, ImageDraw
 
 import fscil_ray
-from fscil_ray.cache.folder import Cache
 from fscil_ray.classifier.calibration import Pool
 from fscil_ray.config.schema import DataSettings, ProtocolSettings
-from fscil_ray.data import copies, reading
+from fscil_ray.data import reading
 from fscil_ray.data.catalog import read_catalog
-from fscil_ray.experiment.planner import Planner
+from fscil_ray.data.copies import originals
+from fscil_ray.pipeline.planner import Planner
+from fscil_ray.storage.cache.cache_folder import Cache
 
 SMALL = {"backbone": "test_resnet", "pretrained": False, "image_size": 32, "precision": "fp32"}
 
@@ -50,7 +51,7 @@ def pictures_of(side):
 
 
 def test_every_symmetry_and_saving_is_found_among_many(tmp_path, monkeypatch):
-    monkeypatch.setattr("fscil_ray.data.neighbours.LEAF", 32)
+    monkeypatch.setattr("fscil_ray.data.copies.neighbours.LEAF", 32)
     for n in range(200):
         save(specimen(n), tmp_path / f"data/{n % 2}/{n}.png")
     expected = []
@@ -80,8 +81,8 @@ def test_distinct_specimens_are_not_merged_and_cost_a_bounded_count_of_compariso
         ImageDraw.Draw(shape).circle((30, 30), 20, colour)
         save(shape, tmp_path / f"data/shapes/{n}.png")
         save(Image.new("RGB", (64, 64), (n, 0, 0)), tmp_path / f"data/shapes/blank {n}.png")
-    compared, compare = [], copies.are_copies
-    monkeypatch.setattr(copies, "are_copies", lambda *pair: compared.append(1) or compare(*pair))
+    compared, compare = [], originals.are_copies
+    monkeypatch.setattr(originals, "are_copies", lambda *pair: compared.append(1) or compare(*pair))
     assert groups_in(tmp_path / "data") == []
     assert 0 < len(compared) < 3 * 46
 
@@ -95,15 +96,15 @@ def test_copies_stay_on_one_side_and_a_cached_command_decodes_nothing(copied, se
     decoded, decode = [], reading.decode_for
     monkeypatch.setattr(reading, "decode_for", lambda *given: decoded.append(1) or decode(*given))
     settings, planner = ProtocolSettings(seed=seed), Planner(read_catalog(copied), Cache.open())
-    protocol, division = planner.protocol(settings, image_size=16)
+    protocol, holdout = planner.protocol(settings, image_size=16)
     planner.pack(16, protocol.resize)
-    train, test = pictures_of(division.train), pictures_of(division.test)
+    train, test = pictures_of(holdout.train), pictures_of(holdout.test)
     assert (len(train), len(test), len(train | test), len(decoded)) == (18, 6, 24, 72)
-    assert planner.fingerprints(division, [])[copies.COPIES]
+    assert planner.fingerprints(holdout, [])[originals.COPIES]
 
     again = Planner(read_catalog(copied), Cache.open())
     shutil.rmtree(copied)
-    assert again.protocol(settings) == (protocol, division)
+    assert again.protocol(settings) == (protocol, holdout)
 
 
 def test_a_given_test_side_loses_its_copies_unless_it_is_published(copied, tmp_path):
@@ -115,8 +116,8 @@ def test_a_given_test_side_loses_its_copies_unless_it_is_published(copied, tmp_p
 
     def test_images(settings=None, **protocol):
         catalog = read_catalog(tmp_path / "given", settings=settings or DataSettings())
-        _, division = Planner(catalog, Cache.open()).protocol(ProtocolSettings(**protocol))
-        return sum(map(len, division.test.values()))
+        _, holdout = Planner(catalog, Cache.open()).protocol(ProtocolSettings(**protocol))
+        return sum(map(len, holdout.test.values()))
 
     assert test_images() == 3
     assert test_images(name="cifar100", base_classes=2, base_samples=4, ways=1, sessions=1) == 27

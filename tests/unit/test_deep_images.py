@@ -17,7 +17,7 @@ from fscil_ray.cli import app
 from fscil_ray.config.schema import DataSettings, Reading
 from fscil_ray.config.sources import as_yaml, build_config, flatten, parse_assignments, read_yaml
 from fscil_ray.data.catalog import read_catalog
-from fscil_ray.data.images import read_square
+from fscil_ray.data.images.squares import read_square
 from fscil_ray.data.pack import build_pack
 from fscil_ray.search.space import read_space
 

@@ -9,17 +9,17 @@ import numpy as np
 import pytest
 from matplotlib.text import Text
 
-from fscil_ray.console.sweep_json import sweep_json
-from fscil_ray.outputs.manifests import SweepManifest
-from fscil_ray.outputs.sweep_folder import Sweep
-from fscil_ray.outputs.trial import Trial
-from fscil_ray.reporting.figures import sweeps as figures
+from fscil_ray.api.demo import SPACE
+from fscil_ray.reporting.console.sweep_json import sweep_json
+from fscil_ray.reporting.figures import sweep_figures as figures
+from fscil_ray.reporting.statistics.effects import effects
+from fscil_ray.reporting.tables.display_names import NO_NAMES
+from fscil_ray.reporting.tables.sweep_tables import result_tables
 from fscil_ray.search.space import read_space
 from fscil_ray.search.study import Study
-from fscil_ray.tables.display_names import NO_NAMES
-from fscil_ray.tables.effects import effects
-from fscil_ray.tables.sweep import result_tables
-from fscil_ray.workflows.demo import SPACE
+from fscil_ray.storage.manifests import SweepManifest
+from fscil_ray.storage.sweep_folder import Sweep
+from fscil_ray.storage.trial import Trial
 
 CROP, TAU = "method.crop_size", "method.tau"
 

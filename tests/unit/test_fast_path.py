@@ -7,8 +7,8 @@ import timm
 import torch
 from torch._dynamo.testing import CompileCounter
 
-from fscil_ray.backbones.stem import BlockStem, use_block_stem
-from fscil_ray.experiment.acceleration import COLD_SECONDS, compiling_pays, graphs_pay
+from fscil_ray.pipeline.acceleration import COLD_SECONDS, compiling_pays, graphs_pay
+from fscil_ray.training.backbones.stem import BlockStem, use_block_stem
 from fscil_ray.training.worker import Worker
 from tests.cards import trained
 from tests.helpers import CPU, plan
@@ -20,8 +20,8 @@ SMALL = {"backbone": "test_resnet", "train.lr": 1e-3, "train.epochs": 3}
 @pytest.fixture
 def counter(monkeypatch):
     """Traces as the real compiler's front end does, and counts, but generates no code."""
-    monkeypatch.setattr("fscil_ray.compiling.BACKEND", counter := CompileCounter())
-    monkeypatch.setattr("fscil_ray.experiment.acceleration.missing_compiler", lambda _: None)
+    monkeypatch.setattr("fscil_ray.training.compiling.BACKEND", counter := CompileCounter())
+    monkeypatch.setattr("fscil_ray.pipeline.acceleration.missing_compiler", lambda _: None)
     yield counter
     torch.compiler.reset()
 
@@ -45,8 +45,8 @@ def test_the_block_stem_equals_the_convolution_that_it_replaces(size):
 def test_streamed_images_give_the_same_weights_as_resident_ones(images, monkeypatch):
     [job] = plan(images, SMALL | {"train.batch_size": 4})
     resident = trained(job)[:2]
-    monkeypatch.setattr("fscil_ray.training.images.HOST_BYTES", 0)
-    monkeypatch.setattr("fscil_ray.training.images.Resident", None)
+    monkeypatch.setattr("fscil_ray.training.training_set.HOST_BYTES", 0)
+    monkeypatch.setattr("fscil_ray.training.training_set.Resident", None)
     torch.testing.assert_close(trained(job)[:2], resident, rtol=0, atol=0)
 
 
@@ -73,7 +73,7 @@ def test_other_kinds_of_backbone_compile_whole(images, counter, backbone):
 def test_a_missing_or_failing_compiler_is_named_and_training_goes_on(images, counter, monkeypatch):
     [job] = plan(images, SMALL | {"method": "cosine", "compile": True})
     expected = trained(replace(job, compile=False))[:2]
-    monkeypatch.setattr("fscil_ray.compiling.BACKEND", lambda graph, inputs: 1 / 0)
+    monkeypatch.setattr("fscil_ray.training.compiling.BACKEND", lambda graph, inputs: 1 / 0)
     *result, messages = trained(job)
     assert messages[-1].startswith("Compiling failed")
     torch.testing.assert_close(tuple(result), expected, rtol=0, atol=0)

@@ -8,7 +8,7 @@ import pytest
 from fscil_ray.config.schema import DataSettings
 from fscil_ray.data.catalog import read_catalog
 from fscil_ray.errors import UserError
-from fscil_ray.reporting.images import RunImages
+from fscil_ray.reporting.run_images import RunImages
 
 
 def tree(root, folders, names=("1.png", "2.png")):

@@ -8,16 +8,16 @@ import pytest
 from typer.testing import CliRunner
 
 import fscil_ray
+from fscil_ray.api.sweep import _manifest
 from fscil_ray.cli import app
+from fscil_ray.common.files import read_json, write_json
 from fscil_ray.data.catalog import read_catalog
 from fscil_ray.errors import Failure, JobError, UserError
-from fscil_ray.experiment import debugging, results
-from fscil_ray.files import read_json, write_json
-from fscil_ray.outputs.folder import OutFolder
-from fscil_ray.outputs.run_folder import SCHEMAS
+from fscil_ray.pipeline import debugging, results
 from fscil_ray.reporting.comparison import comparisons
-from fscil_ray.reporting.scores import scores
-from fscil_ray.workflows.sweep import _manifest
+from fscil_ray.reporting.statistics.metric_values import scores
+from fscil_ray.storage.out_folder import OutFolder
+from fscil_ray.storage.run_folder import SCHEMAS
 from tests.helpers import TINY, plan, space, trial_planner
 
 RELEASED = Path(__file__).parents[1] / "released/0.2.0"

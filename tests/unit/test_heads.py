@@ -4,9 +4,9 @@ import torch
 from sklearn.metrics.pairwise import cosine_similarity
 from torch.nn.functional import cross_entropy, normalize
 
-from fscil_ray.evaluation.store import PrototypeStore
-from fscil_ray.heads.bank import BankHead
-from fscil_ray.heads.prototypes import PrototypeHead
+from fscil_ray.methods.heads.bank import BankHead
+from fscil_ray.methods.heads.prototypes import PrototypeHead
+from fscil_ray.pipeline.prototype_store import PrototypeStore
 
 LABELS = torch.arange(6).repeat_interleave(4)
 EMBEDDINGS = torch.rand(24, 3, 10, generator=torch.Generator().manual_seed(0))
@@ -85,7 +85,7 @@ def test_repeated_sessions_and_scoring_in_chunks_change_no_prediction(make, monk
     for number, session in enumerate(SESSIONS):
         plain.add_session(number, *session)
     expected = plain.predictions()
-    monkeypatch.setattr("fscil_ray.heads.prototypes.SCORES_AT_ONCE", 7)
+    monkeypatch.setattr("fscil_ray.methods.heads.prototypes.SCORES_AT_ONCE", 7)
     repeated = base_store(make())
     for number, session in enumerate(SESSIONS):
         for _repeat in range(2):

@@ -11,7 +11,7 @@ import pytest
 import tifffile
 from PIL import Image, ImageCms
 
-from fscil_ray.data.images import read_square
+from fscil_ray.data.images.squares import read_square
 
 PIXELS = np.random.default_rng(0).integers(256, size=(12, 12, 3), dtype=np.uint8)
 GREY = PIXELS[..., :1].repeat(3, -1)
@@ -39,7 +39,7 @@ def test_a_decoder_is_imported_only_for_a_file_that_needs_it(tmp_path):
     script = """if True:
         import pathlib, sys
         sys.modules.update(dict.fromkeys(sys.argv[1:]))
-        from fscil_ray.data.images import read_square
+        from fscil_ray.data.images.squares import read_square
         for file in sorted(pathlib.Path().glob("[abc].*")):
             try:
                 read_square(file, 8, "pad")

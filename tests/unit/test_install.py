@@ -12,8 +12,8 @@ import timm
 from safetensors.torch import save_file
 
 import fscil_ray
-from fscil_ray.backbones.resolve import resolve_backbone
 from fscil_ray.search.space import find_space
+from fscil_ray.training.backbones.resolve import resolve_backbone
 
 ROOT = Path(__file__).parents[2]
 
@@ -55,8 +55,10 @@ def test_missing_weights_are_found_where_the_message_says_to_put_them(cache):
 def test_fetch_copies_a_download_into_the_cache(cache, tmp_path, monkeypatch):
     (download := tmp_path / "model.safetensors").write_text("weights")
     for name in ("try_to_load_from_cache", "get_hf_file_metadata"):
-        monkeypatch.setattr(f"fscil_ray.backbones.downloads.{name}", lambda *_: None)
-    monkeypatch.setattr("fscil_ray.backbones.downloads.hf_hub_download", lambda *_: download)
+        monkeypatch.setattr(f"fscil_ray.training.backbones.downloads.{name}", lambda *_: None)
+    monkeypatch.setattr(
+        "fscil_ray.training.backbones.downloads.hf_hub_download", lambda *_: download
+    )
     files = fscil_ray.fetch()
     assert [file.stem for file in files] == ["vit_small_patch14_dinov2.lvd142m", "resnet18.tv_in1k"]
     assert all(f.is_relative_to(cache.root) and f.read_text() == "weights" for f in files)

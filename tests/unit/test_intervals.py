@@ -8,14 +8,14 @@ import numpy as np
 import pytest
 from scipy import special, stats
 
-from fscil_ray.outputs.manifests import MethodFacts, RunManifest
-from fscil_ray.outputs.run_folder import Run
 from fscil_ray.reporting.answers import Answers
 from fscil_ray.reporting.comparison import Entry
-from fscil_ray.reporting.inference import accuracy_interval, difference
-from fscil_ray.reporting.ranking import holm, lags, standings
-from fscil_ray.reporting.scores import scores
-from fscil_ray.tables.table import Standing
+from fscil_ray.reporting.statistics.intervals import accuracy_interval, difference
+from fscil_ray.reporting.statistics.metric_values import scores
+from fscil_ray.reporting.statistics.ranking import holm, lags, standings
+from fscil_ray.reporting.tables.table import Standing
+from fscil_ray.storage.manifests import MethodFacts, RunManifest
+from fscil_ray.storage.run_folder import Run
 
 CLASSES_SEEN = [3, 5, 6]
 CLASS_SHARES = np.array([3, 2, 1, 1, 2, 1]) / 10

@@ -17,7 +17,7 @@ from fscil_ray.classifier.folds import folds
 from fscil_ray.classifier.probability import Trials, calibration_error, nearest_probability
 from fscil_ray.data.catalog import Sample
 from fscil_ray.data.split import LabelledImages
-from fscil_ray.heads.calibrated import CalibratedHead
+from fscil_ray.methods.heads.whitened import CalibratedHead
 from tests.saved_models import RELEASED, SMALL, folder_of, fscil, photos
 
 

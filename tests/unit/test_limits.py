@@ -18,8 +18,8 @@ READ = """
 import sys
 from pathlib import Path
 from fscil_ray.config.sources import read_yaml
-from fscil_ray.data.images import read_square
-from fscil_ray.data.listing import list_images
+from fscil_ray.data.images.squares import read_square
+from fscil_ray.data.layouts.listing import list_images
 path = Path(sys.argv[1])
 picture = lambda path: read_square(path, 8, "pad")
 try:

@@ -11,8 +11,8 @@ import time
 import pytest
 
 import fscil_ray
-from fscil_ray.cache.claims import Claims
-from fscil_ray.outputs.exclusion import sole_writer
+from fscil_ray.storage.cache.claims import Claims
+from fscil_ray.storage.exclusion import sole_writer
 from tests.helpers import BRIEF
 
 LEASE_SECONDS = 0.3
@@ -24,7 +24,7 @@ def without_locks(request, monkeypatch):
         raise OSError(request.param, os.strerror(request.param))
 
     monkeypatch.setattr(fcntl, "flock", refuse)
-    monkeypatch.setattr("fscil_ray.locks.LEASE_SECONDS", LEASE_SECONDS)
+    monkeypatch.setattr("fscil_ray.common.locks.LEASE_SECONDS", LEASE_SECONDS)
 
 
 def leave_a_lease_from_another_machine(path):

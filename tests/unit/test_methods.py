@@ -4,13 +4,13 @@ import pytest
 import torch
 from torch.nn.functional import normalize
 
-from fscil_ray.backbones.resolve import resolve_backbone
-from fscil_ray.cache.folder import Cache
 from fscil_ray.errors import UserError
 from fscil_ray.methods.fgde import Fgde
 from fscil_ray.methods.moco import EMPTY, SupervisedMoco
 from fscil_ray.methods.registry import METHODS
 from fscil_ray.methods.savc import Savc
+from fscil_ray.storage.cache.cache_folder import Cache
+from fscil_ray.training.backbones.resolve import resolve_backbone
 from fscil_ray.training.step import Step
 from fscil_ray.training.worker import Worker
 from tests.helpers import CPU, batch_of, circumstances, random_images, task_of

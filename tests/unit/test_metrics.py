@@ -3,8 +3,8 @@ import pytest
 from scipy.stats import hmean
 from sklearn.metrics import accuracy_score, balanced_accuracy_score
 
-from fscil_ray.evaluation.metrics import overall_metrics, session_metrics
-from fscil_ray.tables.table import spread
+from fscil_ray.pipeline.metrics import overall_metrics, session_metrics
+from fscil_ray.reporting.tables.table import spread
 
 
 @pytest.mark.filterwarnings("ignore:y_pred contains classes")

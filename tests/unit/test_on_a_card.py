@@ -8,13 +8,13 @@ import pytest
 import torch
 
 import fscil_ray
-from fscil_ray.cli.plugins import load_plugin
-from fscil_ray.experiment.base_model import initial_backbone, train_base_model
-from fscil_ray.experiment.batching import batch_size, embed_pictures
-from fscil_ray.experiment.memory import WORKSPACE_BYTES, greatest_need
-from fscil_ray.experiment.sessions import run_sessions, use_device
+from fscil_ray.common.progress import ProgressBoard
 from fscil_ray.methods.registry import BUILT_IN, METHODS
-from fscil_ray.progress import ProgressBoard
+from fscil_ray.pipeline.base_model import initial_backbone, train_base_model
+from fscil_ray.pipeline.batching import batch_size, embed_pictures
+from fscil_ray.pipeline.memory import WORKSPACE_BYTES, greatest_need
+from fscil_ray.pipeline.sessions import run_sessions, use_device
+from fscil_ray.plugins.loading import load_plugin
 from fscil_ray.training.replay import ReplayedStep
 from fscil_ray.training.worker import Worker
 from tests.cards import HAS_REAL_CARD, ON_A_CARD, Listener, any_card, trained
@@ -37,7 +37,7 @@ def card():
 @pytest.fixture
 def recordings(monkeypatch):
     """Every training uses a graph. The list gets an entry for each graph that passes its check."""
-    monkeypatch.setattr("fscil_ray.experiment.acceleration.LEAST_GRAPH_STEPS", 0)
+    monkeypatch.setattr("fscil_ray.pipeline.acceleration.LEAST_GRAPH_STEPS", 0)
     made, record = [], ReplayedStep._record
     monkeypatch.setattr(ReplayedStep, "_record", lambda *a: (record(*a), made.append(1))[0])
     return made
@@ -119,7 +119,7 @@ def test_compiled_and_streamed_training_learns_like_the_plain_one(images, card, 
     settings = {"method": "fgde", "backbone": "resnet20", "image_size": 32, "train.epochs": 40}
     [job] = plan(images, ON_A_CARD | settings | {"train.lr": 1e-4})
     _, plain, _ = trained(replace(job, cautious=True), card)
-    monkeypatch.setattr("fscil_ray.training.images.CARD_SHARE", 0)
+    monkeypatch.setattr("fscil_ray.training.training_set.CARD_SHARE", 0)
     _, fast, messages = trained(replace(job, compile=True), card)
     assert all(message.startswith("Compiling fgde") for message in messages)
     assert sum(fast) == pytest.approx(sum(plain), rel=0.05)

@@ -7,9 +7,9 @@ from typer.testing import CliRunner
 
 import fscil_ray
 from fscil_ray.cli import app
-from fscil_ray.cli.plugins import load_plugin
 from fscil_ray.methods import registry
-from fscil_ray.tables.methods import method_rows
+from fscil_ray.plugins.loading import load_plugin
+from fscil_ray.reporting.tables.method_tables import method_rows
 from tests.helpers import BRIEF, plan
 
 DOCS = Path(__file__).parents[2] / "docs"

@@ -14,11 +14,11 @@ from typer.testing import CliRunner
 import fscil_ray
 from fscil_ray import extending
 from fscil_ray.cli import app
-from fscil_ray.cli.plugins import load_plugin
-from fscil_ray.experiment.base_model import initial_backbone, train_base_model
-from fscil_ray.experiment.memory import stage_needs
 from fscil_ray.methods.registry import BUILT_IN, METHODS
+from fscil_ray.pipeline.base_model import initial_backbone, train_base_model
+from fscil_ray.pipeline.memory import stage_needs
 from fscil_ray.plugins import own_parts
+from fscil_ray.plugins.loading import load_plugin
 from fscil_ray.training.worker import Worker
 from tests.helpers import CPU, TINY, plan, random_images, weights_of
 

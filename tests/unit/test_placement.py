@@ -3,9 +3,9 @@ import torch
 
 from fscil_ray.distributed.machine import this_machine
 from fscil_ray.errors import Failure, JobError, UserError
-from fscil_ray.experiment.capacity import Capacity
-from fscil_ray.experiment.placement import place
-from fscil_ray.hardware import Cards, Node
+from fscil_ray.pipeline.capacity import Capacity
+from fscil_ray.pipeline.placement import place
+from fscil_ray.training.hardware import Cards, Node
 from tests.helpers import plan
 
 AMPLE = 1e12
@@ -72,7 +72,7 @@ def test_a_failed_allocation_is_named_as_such():
 
 def test_lost_nodes_change_no_jobs_threads_and_are_not_waited_for_for_ever(images, monkeypatch):
     clock, nodes = [1000.0], [Node(2, AMPLE)] * 2
-    monkeypatch.setattr("fscil_ray.experiment.capacity.time.monotonic", lambda: clock[0])
+    monkeypatch.setattr("fscil_ray.pipeline.capacity.time.monotonic", lambda: clock[0])
     capacity, [job] = Capacity(lambda: list(nodes)), plan(images, {"workers": 2})
     nodes.pop()
     clock[0] += 5

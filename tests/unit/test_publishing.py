@@ -13,11 +13,11 @@ from typer.testing import CliRunner
 import fscil_ray
 from benchmarks.reports import made_up_run
 from fscil_ray.cli import app
-from fscil_ray.cli.plugins import load_plugin
 from fscil_ray.errors import UserError
 from fscil_ray.methods.registry import METHODS
 from fscil_ray.plugins import own_parts
-from fscil_ray.tables.formats import as_latex, as_markdown
+from fscil_ray.plugins.loading import load_plugin
+from fscil_ray.reporting.tables.formats import as_latex, as_markdown
 from tests.helpers import TINY
 
 RELEASED = Path(__file__).parents[1] / "released/0.2.0"

@@ -7,16 +7,16 @@ import pytest
 import torch
 from PIL import Image
 
-from fscil_ray.cache.folder import Cache
 from fscil_ray.config.sources import build_config, flatten
 from fscil_ray.data.catalog import read_catalog
-from fscil_ray.data.images import read_square
-from fscil_ray.experiment.base_model import initial_backbone
-from fscil_ray.experiment.planner import Planner
-from fscil_ray.experiment.training_images import training_images
+from fscil_ray.data.images.squares import read_square
 from fscil_ray.extending import Cosine, Recipe, register
 from fscil_ray.methods.official import SHARED, official_settings, recipes_in
 from fscil_ray.methods.registry import BUILT_IN, METHODS, checked_config
+from fscil_ray.pipeline.base_model import initial_backbone
+from fscil_ray.pipeline.planner import Planner
+from fscil_ray.pipeline.training_images import training_images
+from fscil_ray.storage.cache.cache_folder import Cache
 from fscil_ray.training.loop import batches
 from fscil_ray.training.worker import Worker
 from tests.cards import trained

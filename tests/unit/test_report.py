@@ -22,21 +22,21 @@ from typer.testing import CliRunner
 
 import fscil_ray
 from benchmarks.reports import made_up_run
-from fscil_ray.backbones.attribution import contributions
 from fscil_ray.cli import app
-from fscil_ray.console.printing import show
-from fscil_ray.experiment.base_model import load_base_model
-from fscil_ray.locations import locate
-from fscil_ray.progress import SILENT
+from fscil_ray.common.locations import locate
+from fscil_ray.common.progress import SILENT
+from fscil_ray.pipeline.base_model import load_base_model
 from fscil_ray.reporting.comparison import comparisons
+from fscil_ray.reporting.console.printing import show
+from fscil_ray.reporting.figures.fonts import fonts_for
 from fscil_ray.reporting.figures.pictures import confused_pairs
-from fscil_ray.reporting.fonts import fonts_for
-from fscil_ray.reporting.inference import accuracy_interval
-from fscil_ray.reporting.probes import Probe
-from fscil_ray.reporting.scores import scores
+from fscil_ray.reporting.model_probes import Probe
+from fscil_ray.reporting.statistics.intervals import accuracy_interval
+from fscil_ray.reporting.statistics.metric_values import scores
+from fscil_ray.reporting.tables.formats import as_csv, as_latex, as_markdown
+from fscil_ray.reporting.tables.table import Measure, Standing, table
 from fscil_ray.reporting.writing import latex_document
-from fscil_ray.tables.formats import as_csv, as_latex, as_markdown
-from fscil_ray.tables.table import Measure, Standing, table
+from fscil_ray.training.backbones.attribution import contributions
 from tests.helpers import CPU, plan, random_images
 
 RELEASED = Path(__file__).parents[1] / "released/0.2.0"

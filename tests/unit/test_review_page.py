@@ -11,7 +11,7 @@ from torch.nn.functional import normalize
 
 import fscil_ray
 from fscil_ray.classifier.review_order import most_instructive, strange_groups, strangeness
-from fscil_ray.heads.prototypes import class_sums
+from fscil_ray.methods.heads.prototypes import class_sums
 from tests.browser import CHROMIUM, SHIFT, chromium
 from tests.saved_models import folder_of, rows_of
 

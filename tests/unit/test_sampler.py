@@ -6,12 +6,12 @@ import optuna
 import pytest
 from optuna.storages.journal import JournalFileBackend, JournalStorage
 
-from fscil_ray.outputs.manifests import SweepManifest
-from fscil_ray.outputs.sweep_folder import Sweep
-from fscil_ray.outputs.trial import Trial
 from fscil_ray.search.resuming import sweep_identity, total_trials
 from fscil_ray.search.space import read_space
 from fscil_ray.search.study import Study
+from fscil_ray.storage.manifests import SweepManifest
+from fscil_ray.storage.sweep_folder import Sweep
+from fscil_ray.storage.trial import Trial
 from tests.helpers import space, trial_planner
 
 TAU = {"method.tau": {"low": 0.001, "high": 1, "log": True}}

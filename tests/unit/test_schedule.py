@@ -5,19 +5,19 @@ from contextlib import ExitStack
 import pytest
 import torch
 
-from fscil_ray.cache.claims import Claims
 from fscil_ray.errors import Failure, JobError
-from fscil_ray.experiment.base_model import train_base_model
-from fscil_ray.experiment.capacity import Capacity
-from fscil_ray.experiment.order import Order, Task
-from fscil_ray.experiment.readings import Reader
-from fscil_ray.experiment.sessions import open_store, run_sessions, use_device
-from fscil_ray.hardware import Cards, Node
-from fscil_ray.outputs.trial import Trial
-from fscil_ray.search.progression import Progression
+from fscil_ray.pipeline.base_model import train_base_model
+from fscil_ray.pipeline.capacity import Capacity
+from fscil_ray.pipeline.order import Order, Task
+from fscil_ray.pipeline.readings import Reader
+from fscil_ray.pipeline.sessions import open_store, run_sessions, use_device
+from fscil_ray.search.lifecycle import TrialLifecycle
 from fscil_ray.search.pruning import weakness
 from fscil_ray.search.space import Pruning
 from fscil_ray.search.study import Study
+from fscil_ray.storage.cache.claims import Claims
+from fscil_ray.storage.trial import Trial
+from fscil_ray.training.hardware import Cards, Node
 from fscil_ray.training.worker import Worker
 from tests.helpers import CPU, plan, space, trial_planner, weights_of
 
@@ -39,7 +39,7 @@ def searching(images, ordered):
         content = space(searched, sampler="grid", config=COSINE | config, pruning=pruning)
         planner = trial_planner(images, content)
         study, total = Study(planner.space, earlier), planner.space.trials
-        return Progression(planner, study, ordered(nodes, wait), total, lambda _: None)
+        return TrialLifecycle(planner, study, ordered(nodes, wait), total, lambda _: None)
 
     return search
 

@@ -8,10 +8,10 @@ import torch
 from sklearn.neighbors import NearestCentroid
 from torch.nn.functional import normalize
 
-from fscil_ray.experiment.base_model import load_base_model, train_base_model
-from fscil_ray.experiment.learning import open_session
 from fscil_ray.methods import bidist, fsll, icarl, lucir, metafscil, topic
 from fscil_ray.methods.exemplars import herd
+from fscil_ray.pipeline.base_model import load_base_model, train_base_model
+from fscil_ray.pipeline.learning import open_session
 from fscil_ray.training.worker import Worker
 from tests.helpers import BRIEF, CPU, batch_of, circumstances, plan, random_images
 from tests.official.fixtures import backbone_for

@@ -23,7 +23,7 @@ def test_emds7():
     split = split_of(PLANKTON, name="emds7")
     assert [numbers.stop for numbers in split.protocol.sessions] == [20, 23, 26, 29, 32, 35, 38, 41]
     assert [len(split.support(session).labels) for session in range(8)] == [500] + [9] * 7
-    assert {len(images) for images in split.division.test.values()} == {108, 20}
+    assert {len(images) for images in split.holdout.test.values()} == {108, 20}
     assert (split.protocol.resize, split.protocol.replay) == ("stretch", False)
 
 
@@ -70,14 +70,14 @@ def test_copies_and_groups_never_cross_sides(seed):
     samples += [s._replace(path=f"copy {s.path}", group=None) for s in chance.sample(samples, 20)]
     samples += [s._replace(label="a", group=None) for s in chance.sample(samples, 2)]
     settings = ProtocolSettings(seed=seed, base_samples=8, shots=3)
-    protocol, division = resolve_protocol(settings, Catalog(None, samples, []))
-    division = with_validation(division, protocol, settings)
+    protocol, holdout = resolve_protocol(settings, Catalog(None, samples, []))
+    holdout = with_validation(holdout, protocol, settings)
     sides = [
         {mark for images in side.values() for s in images for mark in (s.digest, s.group)} - {None}
-        for side in (division.train, division.validation, division.test)
+        for side in (holdout.train, holdout.validation, holdout.test)
     ]
     assert all(sides) and sum(map(len, sides)) == len(set.union(*sides))
-    shots = [(s.label, s.digest) for s in Split(protocol, division, 0).support(1).samples]
+    shots = [(s.label, s.digest) for s in Split(protocol, holdout, 0).support(1).samples]
     assert len(set(shots)) == len(shots)
 
 
@@ -92,7 +92,7 @@ def test_a_given_test_side_is_kept_without_copies_of_training_images():
         ["a/0.png", "b/0.png"],
         ["b/0.png", "a/0.png"],
     )
-    assert "leak.png" in split.division.notes[0]
+    assert "leak.png" in split.holdout.notes[0]
 
 
 @pytest.mark.parametrize("seed", range(100))
@@ -127,10 +127,10 @@ def test_validation_says_what_it_cost():
     settings = ProtocolSettings(
         classes=["a", "b", "c", "d"], base_classes=2, base_samples=15, shots=3
     )
-    protocol, division = resolve_protocol(settings, catalog_of({"a": 20, "b": 40, "c": 20, "d": 4}))
-    reserved = with_validation(division, protocol, settings)
+    protocol, holdout = resolve_protocol(settings, catalog_of({"a": 20, "b": 40, "c": 20, "d": 4}))
+    reserved = with_validation(holdout, protocol, settings)
     assert [len(reserved.validation[label]) for label in "abcd"] == [3, 6, 3, 0]
-    assert reserved.test == division.test
+    assert reserved.test == holdout.test
     assert "a (12)" in reserved.notes[0] and reserved.notes[1].endswith(": d.")
     with pytest.raises(UserError, match="cannot be ranked"):
-        with_validation(division, replace(protocol, shots=30), settings)
+        with_validation(holdout, replace(protocol, shots=30), settings)

@@ -12,11 +12,11 @@ import torch
 from safetensors.torch import save_file
 
 import fscil_ray
-from fscil_ray.backbones.resolve import resolve_backbone
-from fscil_ray.cli.plugins import load_plugin
 from fscil_ray.data.catalog import read_catalog
 from fscil_ray.data.pack import build_pack
 from fscil_ray.methods import registry
+from fscil_ray.plugins.loading import load_plugin
+from fscil_ray.training.backbones.resolve import resolve_backbone
 from tests.helpers import BRIEF, plan
 
 RELEASED = Path(__file__).parents[1] / "released"

@@ -14,12 +14,12 @@ from PIL import Image
 from fscil_ray.config.sources import build_config
 from fscil_ray.data.balance import balanced
 from fscil_ray.data.catalog import read_catalog
-from fscil_ray.data.images import read_square
-from fscil_ray.data.index_lists import write_index_list
+from fscil_ray.data.images.squares import read_square
+from fscil_ray.data.layouts.index_lists import write_index_list
 from fscil_ray.data.protocol import resolve_protocol
 from fscil_ray.data.split import Split
 from fscil_ray.errors import UserError
-from fscil_ray.experiment.defaults import with_defaults
+from fscil_ray.pipeline.defaults import with_defaults
 from tests.helpers import plan, space, trial_planner
 
 REAL_LISTS = Path(__file__).parents[3] / "shared/data/standard-splits.tar.xz"

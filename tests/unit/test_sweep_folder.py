@@ -12,19 +12,19 @@ from pyarrow import parquet
 from scipy.stats import f_oneway
 
 import fscil_ray
-from fscil_ray.console.printing import show
-from fscil_ray.console.sweep_json import sweep_json
+from fscil_ray.common.locations import locate
 from fscil_ray.errors import JobError, UserError
-from fscil_ray.locations import locate
-from fscil_ray.outputs import exclusion
-from fscil_ray.outputs.folder import OutFolder
-from fscil_ray.outputs.ledger import METRICS, Ledger, read_trials
-from fscil_ray.outputs.manifests import RunManifest, SweepManifest
-from fscil_ray.outputs.sweep_folder import Sweep
-from fscil_ray.outputs.trial import Trial
-from fscil_ray.tables.effects import effects
-from fscil_ray.tables.run import run_tables
-from fscil_ray.tables.sweep import sweep_tables
+from fscil_ray.reporting.console.printing import show
+from fscil_ray.reporting.console.sweep_json import sweep_json
+from fscil_ray.reporting.statistics.effects import effects
+from fscil_ray.reporting.tables.run_tables import run_tables
+from fscil_ray.reporting.tables.sweep_tables import sweep_tables
+from fscil_ray.storage import exclusion
+from fscil_ray.storage.ledger import METRICS, Ledger, read_trials
+from fscil_ray.storage.manifests import RunManifest, SweepManifest
+from fscil_ray.storage.out_folder import OutFolder
+from fscil_ray.storage.sweep_folder import Sweep
+from fscil_ray.storage.trial import Trial
 
 RELEASED = Path(__file__).parents[1] / "released/0.2.0"
 SCORES = dict.fromkeys(METRICS, 50.0)
@@ -56,7 +56,7 @@ def test_trials_read_back_whole_and_only_finished_ones_win(tmp_path):
 
 
 def test_a_long_sweep_loses_no_trial_between_rewrites_of_its_table(tmp_path, monkeypatch):
-    monkeypatch.setattr("fscil_ray.outputs.ledger.ROWS_PER_JOURNAL_ENTRY", 4)
+    monkeypatch.setattr("fscil_ray.storage.ledger.ROWS_PER_JOURNAL_ENTRY", 4)
     chance, expected, lagged = random.Random(0), {}, 0
     for step in range(60):
         number = chance.randrange(step + 1) if chance.random() < 0.3 else step

@@ -5,17 +5,17 @@ import pytest
 import torch
 from PIL import Image
 
-from fscil_ray.cache.folder import Cache
+from fscil_ray.common.progress import ProgressBoard, RunningTasks
 from fscil_ray.errors import JobError
-from fscil_ray.experiment.base_model import train_base_model, training_history
-from fscil_ray.experiment.embeddings import embed, unembedded
 from fscil_ray.methods.fgde import Fgde
-from fscil_ray.progress import ProgressBoard, RunningTasks
+from fscil_ray.pipeline.base_model import train_base_model, training_history
+from fscil_ray.pipeline.embeddings import embed, unembedded
+from fscil_ray.storage.cache.cache_folder import Cache
 from fscil_ray.training import loop
 from fscil_ray.training.checkpoints import Checkpoint
-from fscil_ray.training.images import Resident
 from fscil_ray.training.recipe import Recipe
 from fscil_ray.training.step import Step
+from fscil_ray.training.training_set import Resident
 from fscil_ray.training.worker import Worker
 from tests.helpers import CPU, plan, weights_of
 
@@ -132,7 +132,7 @@ def test_grey_data_gets_an_intensity_transform(images, tmp_path):
 
 def test_progress_estimates_the_time_left(monkeypatch):
     clock, tasks = [100], RunningTasks()
-    monkeypatch.setattr("fscil_ray.progress.time.monotonic", lambda: clock[0])
+    monkeypatch.setattr("fscil_ray.common.progress.time.monotonic", lambda: clock[0])
     with ProgressBoard(tasks).task("Resumed", total=100, done=40) as advance:
         clock[0] = 130
         advance(10)

@@ -6,10 +6,10 @@ import pytest
 from PIL import Image
 
 import fscil_ray
-from fscil_ray.console.printing import show
 from fscil_ray.errors import UserError
-from fscil_ray.experiment.base_model import train_base_model
-from fscil_ray.tables.forecast import forecast_tables
+from fscil_ray.pipeline.base_model import train_base_model
+from fscil_ray.reporting.console.printing import show
+from fscil_ray.reporting.tables.forecast_tables import forecast_tables
 from fscil_ray.training.worker import Worker
 from tests.helpers import CPU, space, trial_planner
 

@@ -9,10 +9,10 @@ from typer.testing import CliRunner
 import fscil_ray
 from benchmarks.reports import made_up_run
 from fscil_ray.cli import app
-from fscil_ray.files import write_json
-from fscil_ray.outputs.folder import OutFolder
-from fscil_ray.outputs.manifests import RunManifest
-from fscil_ray.outputs.replacing import write_beside_edits
+from fscil_ray.common.files import write_json
+from fscil_ray.storage.manifests import RunManifest
+from fscil_ray.storage.out_folder import OutFolder
+from fscil_ray.storage.replacing import write_beside_edits
 
 RELEASED = Path(__file__).parents[1] / "released"
 

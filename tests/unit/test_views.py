@@ -5,8 +5,8 @@ from PIL import Image
 from torchvision.transforms import RandomResizedCrop
 from torchvision.transforms.v2 import functional as reference
 
-from fscil_ray.views.colour import adjust_colours, random_colours
-from fscil_ray.views.crops import (
+from fscil_ray.training.views.colour import adjust_colours, random_colours
+from fscil_ray.training.views.crops import (
     Pictures,
     local_boxes,
     padded_crop,
@@ -14,7 +14,7 @@ from fscil_ray.views.crops import (
     random_crop,
     resized_crops,
 )
-from fscil_ray.views.transform_sets import (
+from fscil_ray.training.views.transform_sets import (
     NAMED_SETS,
     apply_transforms,
     for_grey_images,

@@ -12,16 +12,16 @@ from sklearn.neighbors import KNeighborsClassifier
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 import fscil_ray
-from fscil_ray.backbones.backbone import to_unit_range
-from fscil_ray.cache.folder import Cache
+from fscil_ray.api.run import plan_run
+from fscil_ray.common.progress import ProgressBoard, RunningTasks
 from fscil_ray.config.sources import build_config
-from fscil_ray.console import trackers
 from fscil_ray.data.catalog import read_catalog
-from fscil_ray.experiment.base_model import load_base_model, train_base_model, training_history
-from fscil_ray.experiment.planner import Planner
-from fscil_ray.progress import ProgressBoard, RunningTasks
+from fscil_ray.pipeline.base_model import load_base_model, train_base_model, training_history
+from fscil_ray.pipeline.planner import Planner
+from fscil_ray.reporting.console import trackers
+from fscil_ray.storage.cache.cache_folder import Cache
+from fscil_ray.training.backbones.backbone import to_unit_range
 from fscil_ray.training.worker import Worker
-from fscil_ray.workflows.run import plan_run
 from tests.helpers import CPU, TINY, as_arguments, plan
 
 COSINE = TINY | {"method.name": "cosine", "train.epochs": 3}
@@ -131,7 +131,7 @@ def test_a_tracker_that_fails_costs_only_its_own_curves(images, tmp_path, monkey
 
 
 def test_the_bar_shows_the_epoch_loss_and_accuracy(images, monkeypatch):
-    monkeypatch.setattr("fscil_ray.progress.POST_INTERVAL_SECONDS", 0)
+    monkeypatch.setattr("fscil_ray.common.progress.POST_INTERVAL_SECONDS", 0)
     [job], tasks, notes = plan(images, COSINE), RunningTasks(), []
     monkeypatch.setattr(tasks, "post", lambda label, state: state and notes.append(state.note))
     train_base_model(job, Worker(CPU), ProgressBoard(tasks))

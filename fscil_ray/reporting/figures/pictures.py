@@ -12,13 +12,13 @@ from pyarrow import compute
 
 from fscil_ray.config.schema import Resize
 from fscil_ray.data.catalog import Catalog
-from fscil_ray.data.images import read_square
-from fscil_ray.outputs.tables import read_table
+from fscil_ray.data.images.squares import read_square
 from fscil_ray.reporting.comparison import Comparison, Entry
 from fscil_ray.reporting.figures import style
-from fscil_ray.reporting.figures.classes import row_shares
+from fscil_ray.reporting.figures.class_figures import row_shares
 from fscil_ray.reporting.figures.style import ReportFigure
-from fscil_ray.reporting.images import RunImages
+from fscil_ray.reporting.run_images import RunImages
+from fscil_ray.storage.parquet import read_table
 
 PAIRS, EXAMPLES = 6, 4
 SHEET_CLASSES, SHEET_IMAGES = 200, 6
@@ -71,7 +71,7 @@ def frequency_bands(comparison: Comparison, images: RunImages) -> ReportFigure:
     import torch
 
     from fscil_ray.methods.registry import METHODS
-    from fscil_ray.views.bands import BandSplit
+    from fscil_ray.training.views.bands import BandSplit
 
     size = comparison.identity.get("image_size", 224)
     picture = images.read(comparison.paths["train", comparison.classes[0]][0], size)

@@ -13,7 +13,7 @@ from matplotlib.figure import Figure
 from matplotlib.layout_engine import ConstrainedLayoutEngine
 from matplotlib.text import Text
 
-from fscil_ray.reporting.fonts import OWN_FONT, fonts_for, lacking
+from fscil_ray.reporting.figures.fonts import OWN_FONT, fonts_for, lacking
 
 # Okabe and Ito's palette. Markers or dashes repeat what a colour says.
 COLOURS = ["#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000"]

@@ -1,0 +1,1 @@
+"""Decodes one image file into the square picture that a model sees."""

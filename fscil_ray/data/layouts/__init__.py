@@ -1,0 +1,1 @@
+"""Lists the labelled images of folders, tables and the standard sets."""

@@ -1,1 +1,0 @@
-"""Incremental sessions on embeddings, and their metrics."""

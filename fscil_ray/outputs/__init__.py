@@ -1,1 +1,0 @@
-"""The folders that users keep. Reading them needs neither torch nor Ray."""

@@ -1,0 +1,1 @@
+"""A job, and each cached step that takes it from images to scores."""

@@ -1,0 +1,250 @@
+"""Turns a config into jobs. It checks the settings against the data before Ray starts."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cache
+
+import numpy as np
+import torch
+
+from fscil_ray.common.progress import SILENT, ProgressBoard
+from fscil_ray.config.schema import Config, ProtocolSettings, Resize
+from fscil_ray.config.sources import Settings
+from fscil_ray.data.catalog import Catalog, as_listed
+from fscil_ray.data.copies.originals import COPIES, cached_originals
+from fscil_ray.data.holdout import Holdout
+from fscil_ray.data.images.squares import CUTTING, DEPTH_VERSION
+from fscil_ray.data.pack import Pack, Watch, build_pack
+from fscil_ray.data.protocol import Protocol, given_values, has_published_split, resolve_protocol
+from fscil_ray.data.split import Split
+from fscil_ray.errors import UserError
+from fscil_ray.methods.method import Circumstances, Method
+from fscil_ray.methods.registry import (
+    BUILT_IN,
+    METHODS,
+    build_method,
+    build_methods,
+    keys_checked_against,
+)
+from fscil_ray.pipeline import difficulty
+from fscil_ray.pipeline.defaults import defaults_of, for_method
+from fscil_ray.pipeline.job import Job
+from fscil_ray.plugins.own_parts import versions_of
+from fscil_ray.storage.cache.cache_folder import Cache
+from fscil_ray.storage.cache.keys import key_of
+from fscil_ray.training.backbones.backbone import BackboneSpec
+from fscil_ray.training.backbones.resolve import check_crop_size, resolve_backbone
+from fscil_ray.training.hardware import Node, local_node
+from fscil_ray.training.recipe import Recipe
+
+FROM_SCRATCH_LR = {"sgd": 0.1, "adamw": 1e-3}
+GREY_SPREAD = 2  # levels between channels; JPEG leaves about that much in a grey picture
+GREY_SAMPLE = 200
+WHOLE_MARGIN = 96  # pixels more for whole pictures than for the input, as crops enlarge them
+
+
+def first_image_size(config: Config) -> int | None:
+    """Returns the image size of the config's first method."""
+    return for_method(config, build_methods(config.method)[0]).image_size
+
+
+def _this_machine() -> list[Node]:
+    return [local_node()]
+
+
+@dataclass
+class Planner:
+    """Remembers its checks, so that a sweep's further trials cost next to nothing to plan."""
+
+    catalog: Catalog
+    cache: Cache
+    board: ProgressBoard = SILENT
+    cores: int = 1
+    nodes: Callable[[], Sequence[Node]] = field(default_factory=lambda: cache(_this_machine))
+    _backbones: dict[tuple, BackboneSpec] = field(default_factory=dict)
+    _packs: dict[tuple, Pack] = field(default_factory=dict)
+    _checked_crops: set[tuple] = field(default_factory=set)
+    _grey: dict[str, bool] = field(default_factory=dict)
+    _own_parts: dict[str, str] = field(default_factory=dict)  # the versions of those in use
+    _originals: dict[str, str] | None = None
+
+    def afresh(self) -> "Planner":
+        """Returns a planner with this one's packs, which has met no weights or users' code yet."""
+        return replace(self, _backbones={}, _own_parts={})
+
+    def protocol(
+        self, settings: ProtocolSettings, image_size: int | None = None
+    ) -> tuple[Protocol, Holdout]:
+        """Returns the protocol, and each class's training and test images under it.
+
+        With the `image_size` of the jobs to come, one decoding serves them and the split.
+        """
+        return resolve_protocol(settings, self.to_split(settings, image_size), self._difficulty)
+
+    def to_split(self, settings: ProtocolSettings, image_size: int | None = None) -> Catalog:
+        """The catalog with its altered copies marked, unless its split is a published one."""
+        resize = given_values(settings)["resize"]
+        if has_published_split(settings, self.catalog):
+            return self.catalog
+        return self.with_copies(image_size, resize)
+
+    def with_copies(self, image_size: int | None, resize: Resize) -> Catalog:
+        """The catalog with its mirrored, turned and re-saved copies marked."""
+
+        def pack_first(watch: Watch) -> None:
+            if image_size:
+                self.pack(image_size, resize, watch=watch)
+
+        if self._originals is None:
+            found = cached_originals(self.catalog, self.cache, self.board, self.cores, pack_first)
+            self._originals = found
+        return self.catalog.with_originals(self._originals)
+
+    def jobs(self, config: Config, protocol: Protocol, holdout: Holdout) -> list[Job]:
+        shuffles = config.protocol.shuffle_classes
+        splits = [
+            Split(protocol.shuffled(holdout, seed) if shuffles else protocol, holdout, seed)
+            for seed in range(config.seeds)
+        ]
+        return [
+            job
+            for method in build_methods(config.method)
+            for job in self._seeds(for_method(config, method), method, splits)
+        ]
+
+    def _seeds(self, config: Config, method: Method, splits: list[Split]) -> Iterator[Job]:
+        assert config.backbone and config.image_size and config.draws
+        protocol, size = splits[0].protocol, config.image_size
+        backbone = self.backbone(config.backbone, config.pretrained, size)
+        backbone = backbone.normalising_by(config.mean, config.std)
+        pack = self.pack(size, protocol.resize)
+        circumstances = Circumstances(
+            size,
+            self._mostly_grey(pack, splits[0].holdout, protocol),
+            protocol.replay,
+            bool(backbone.weights),
+            protocol.base_classes,
+            protocol.base_samples,
+            len(protocol.classes) - protocol.base_classes,
+            protocol.ways,
+            protocol.shots,
+        )
+        method = build_method(method.name, config.method).adapted(circumstances)
+        self._own_parts |= versions_of([backbone.name, *method.own_parts])
+        self._check_crops(backbone, method)
+        usual, whole_pack = defaults_of(config, method), None
+        if protocol.resize in CUTTING and method.base_recipe():
+            whole_pack = self.pack(min(2 * size, size + WHOLE_MARGIN), "stretch", for_training=True)
+        for split in splits:
+            yield Job(
+                method,
+                backbone,
+                _recipe(method, config, backbone, len(split.support(0).labels), usual),
+                split,
+                config.draws,
+                config.workers,
+                config.device,
+                config.share_gpus is not False,
+                config.precision,
+                config.compile,
+                config.cuda_graphs,
+                pack,
+                whole_pack,
+                self.cache,
+                bool(config.validation_curve),
+            ).suited_to(self.nodes())
+
+    @property
+    def weights_digests(self) -> list[str]:
+        """Returns the digest of every weights file that a planned job starts from."""
+        return sorted({s.weights_digest for s in self._backbones.values() if s.weights_digest})
+
+    def fingerprints(self, holdout: Holdout, methods: list[str]) -> dict[str, object]:
+        """Returns digests of what results depend on: images, session lists and users' code."""
+        train, test = (
+            {label: as_listed(samples) for label, samples in side.items()}
+            for side in (holdout.train, holdout.test)
+        )
+        sides = train, test, as_listed(sorted(holdout.listed))
+        is_deep = any(pack.has_deep_images for pack in self._packs.values())
+        own = {name: METHODS[name].version for name in methods if name not in BUILT_IN}
+        return {
+            "data_fingerprint": self.catalog.fingerprint,
+            "session files": key_of(*sides) if holdout.listed else None,
+            COPIES: key_of(self._originals) if self._originals else None,
+            "data.find_copies": None,  # which matters only through what was found
+            "the rule for deep images": DEPTH_VERSION if is_deep else None,
+            **{f"the code of {name}": version for name, version in (own | self._own_parts).items()},
+        }
+
+    def backbone(self, name: str, pretrained: bool | str | None, size: int) -> BackboneSpec:
+        key = (name, pretrained, size)
+        if key not in self._backbones:
+            self._backbones[key] = resolve_backbone(*key, self.cache)
+        return self._backbones[key]
+
+    def pack(
+        self, size: int, resize: Resize, for_training: bool = False, watch: Watch | None = None
+    ) -> Pack:
+        """Returns the pack of this size and rule, decoding the images if need be.
+
+        With `for_training`, it leaves out the images that the data marks as test images.
+        """
+        if (key := (size, resize, for_training)) not in self._packs:
+            samples = [s for s in self.catalog.samples if not (for_training and s.side == "test")]
+            catalog = replace(self.catalog, samples=samples)
+            self._packs[key] = build_pack(
+                catalog, size, resize, self.cache, self.board, self.cores, watch
+            )
+        return self._packs[key]
+
+    def _difficulty(self, name: str, holdout: Holdout, classes: list[str]) -> dict[str, float]:
+        spec = resolve_backbone(name, None, difficulty.IMAGE_SIZE, self.cache)
+        read = self.pack(difficulty.IMAGE_SIZE, "pad").open(self.cache)
+        with torch.random.fork_rng(devices=[]):
+            torch.manual_seed(0)
+            weights = self.cache.fetch(spec.weights) if spec.weights else None
+            backbone = spec.build(weights, torch.device("cpu")).eval()
+        return difficulty.class_difficulty(backbone, read, holdout, classes)
+
+    def _check_crops(self, backbone: BackboneSpec, method: Method) -> None:
+        for size in method.crop_sizes():
+            if (backbone.identity, size) not in self._checked_crops:
+                check_crop_size(backbone, size, keys_checked_against("image_size"))
+                self._checked_crops.add((backbone.identity, size))
+
+    def _mostly_grey(self, pack: Pack, holdout: Holdout, protocol: Protocol) -> bool:
+        """Judged on the base classes' training images alone."""
+        base = protocol.classes[: protocol.base_classes]
+        digests = sorted(s.digest for label in base for s in holdout.train[label])[:GREY_SAMPLE]
+        if (key := key_of(pack.key, digests)) not in self._grey:
+            pixels = pack.open(self.cache)(digests)[:, ::4, ::4]
+            # The most coloured hundredth decides, as a specimen may be small on a white ground.
+            spreads = np.quantile(np.ptp(pixels, axis=-1), 0.99, axis=(1, 2))
+            self._grey[key] = bool(np.median(spreads) <= GREY_SPREAD)
+        return self._grey[key]
+
+
+def _recipe(
+    method: Method, config: Config, backbone: BackboneSpec, images: int, usual: Settings
+) -> Recipe | None:
+    """The method's recipe with the config's changes. `usual` are its defaults here."""
+    if (recipe := method.base_recipe()) is None:
+        return None
+    train, usual_epochs = config.train, usual.get("train.epochs", recipe.epochs)
+    if not backbone.weights:
+        recipe = replace(recipe, lr=FROM_SCRATCH_LR[train.optimiser or recipe.optimiser])
+    if train.decay_at is not None:
+        recipe = replace(recipe, decay=0.1, warm_up=None)
+    recipe = replace(recipe, **train.model_dump(exclude={"schedule"}, exclude_none=True))
+    if train.schedule:
+        is_cosine = train.schedule == "cosine"
+        recipe = replace(recipe, warm_up=(recipe.warm_up or 0) if is_cosine else None)
+    recipe = replace(recipe, length=recipe.epochs / usual_epochs)
+    batch_size = min(recipe.batch_size, images)
+    if batch_size < 2 * config.workers:
+        raise UserError(
+            f"A batch of {batch_size} images leaves fewer than 2 for each of {config.workers} "
+            f"workers, too few for batch norm. This fits: --workers {batch_size // 2}"
+        )
+    return replace(recipe, batch_size=batch_size)

@@ -1,0 +1,1 @@
+"""Intervals, tests and effects, which say how far a result can be trusted."""

@@ -1,1 +1,0 @@
-"""The verbs that Python and the command line share."""
