@@ -1,6 +1,8 @@
 import logging
 import os
 import uuid
+from contextlib import ExitStack
+from unittest.mock import patch
 from urllib.parse import urlencode
 
 # Read when torch is imported. Idle threads would spin on the cores of the tests that run beside.
@@ -12,6 +14,8 @@ from PIL import Image
 from pyarrow.fs import S3FileSystem
 
 from fscil_ray.data.generated import generate_microorganisms
+from fscil_ray.methods.registry import METHODS
+from fscil_ray.plugins.own_parts import AUGMENTATIONS, BACKBONES, MODULES
 from fscil_ray.storage.cache.cache_folder import Cache
 
 os.environ["HF_HUB_OFFLINE"] = "1"  # no test downloads anything
@@ -22,6 +26,15 @@ os.environ["AWS_EC2_METADATA_DISABLED"] = "true"  # nor asks a cloud where it is
 def cache(tmp_path, monkeypatch):
     monkeypatch.setenv("FSCIL_CACHE", str(tmp_path / "cache"))
     return Cache.open()
+
+
+@pytest.fixture(autouse=True)
+def forgotten_plugins():
+    """Whatever a test registers is gone afterwards."""
+    with ExitStack() as stack:
+        for registered in (METHODS, BACKBONES, AUGMENTATIONS, MODULES):
+            stack.enter_context(patch.dict(registered))
+        yield
 
 
 @pytest.fixture(scope="session")

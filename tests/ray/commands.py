@@ -8,6 +8,7 @@ import sys
 import time
 import uuid
 from contextlib import suppress
+from itertools import count
 
 import psutil
 import pytest
@@ -35,7 +36,7 @@ class Command:
             )
 
     def watch(self, until=lambda: False):
-        deadline = time.monotonic() + 600
+        deadline, looks = time.monotonic() + 600, count()
         while self.process.poll() is None and not until():
             if time.monotonic() > deadline:
                 os.killpg(self.process.pid, signal.SIGKILL)
@@ -43,7 +44,8 @@ class Command:
             with suppress(psutil.Error):
                 family = [self.process, *self.process.children(recursive=True)]
                 self.seen |= {process.pid: process for process in family}
-                for socket in psutil.net_connections("inet"):
+                # Listing sockets is slow, and Ray keeps its own open.
+                for socket in psutil.net_connections("inet") if next(looks) % 4 == 0 else ():
                     if socket.pid in self.seen:
                         self.addresses |= {end.ip for end in (socket.laddr, socket.raddr) if end}
             time.sleep(0.5)

@@ -20,17 +20,22 @@ def examples(page):
         yield code or shlex.split(line or cell, comments=True)[1:]
 
 
-def shrink_the_verbs(patch, network=None):
-    """Makes `fit`, `run` and `sweep` use a tiny network and training, whatever they are given."""
+def shrink_the_verbs(patch, network=None, on_ray=lambda out: False):
+    """Makes `fit`, `run` and `sweep` use a tiny network and training, whatever they are given.
+
+    A Train launch takes longer than all else, so only the runs that `on_ray` picks have one.
+    """
 
     def shrunk(verb, extra):
         return lambda *given, settings=None, **options: verb(
             *given, settings=(settings or {}) | extra, **options
         )
 
+    def run(data, out, real=fscil_ray.run, debug=False, **options):
+        return real(data, out, debug=debug or not on_ray(out), **options)
+
     network = NETWORK | (network or {})
     patch.setattr(fscil_ray, "fit", shrunk(fscil_ray.fit, network))
-    for name in ("run", "sweep", "plan_sweep"):
-        patch.setattr(
-            fscil_ray, name, shrunk(getattr(fscil_ray, name), network | TRAINING | PROTOCOL)
-        )
+    verbs = {"run": run, "sweep": fscil_ray.sweep, "plan_sweep": fscil_ray.plan_sweep}
+    for name, verb in verbs.items():
+        patch.setattr(fscil_ray, name, shrunk(verb, network | TRAINING | PROTOCOL))

@@ -83,6 +83,7 @@ def lab(tmp_path, images):
     assert not list(tmp_path.glob("driver/*")), "a worker wrote to one of the driver's paths"
 
 
+@pytest.mark.slow
 def test_a_sweep_to_s3_spreads_over_the_nodes_and_survives_losing_one(lab, tmp_path, bucket):
     lab.add(3)
     config = {"workers": 2, "method.name": "centre", "train.epochs": 40}

@@ -12,7 +12,7 @@ from typer.testing import CliRunner
 
 from fscil_ray.cli import app
 from fscil_ray.config.sources import merged_settings, parse_assignments
-from fscil_ray.methods.registry import METHODS, checked_config
+from fscil_ray.methods.registry import checked_config
 from fscil_ray.search.space import find_space, read_space
 from tests.ray.pages import ROOT, examples, shrink_the_verbs
 
@@ -46,7 +46,6 @@ def desk(images, tmp_path_factory, ray_started):
     with pytest.MonkeyPatch.context() as patch:
         shrink_the_verbs(patch)
         yield folder
-    METHODS.pop("centre", None)
 
 
 def test_the_examples_run(desk, cache):

@@ -97,6 +97,7 @@ def test_a_report_plots_every_methods_embedding_and_trains_nothing(finished, cac
     assert len(report.figure("losses").axes) == len(BUILT_IN) - len(untrained)
 
 
+@pytest.mark.slow
 def test_a_sweep_takes_every_method(images, tmp_path):
     config = BRIEF | {"protocol.classes": 6, "draws": 1}
     content = space({"method.name": list(BUILT_IN)}, config=config, sampler="grid", tested=1)

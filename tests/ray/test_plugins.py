@@ -3,8 +3,6 @@
 import pytest
 
 import fscil_ray
-from fscil_ray.methods.registry import METHODS
-from fscil_ray.plugins import own_parts
 from fscil_ray.plugins.loading import load_plugin
 from fscil_ray.reporting.tables.sweep_tables import retrain_hint
 from tests.helpers import space
@@ -47,10 +45,7 @@ def plugin(tmp_path):
     (tmp_path / "beside_it.py").write_text("def mirror(images):\n    return images.flip(-1)\n")
     (file := tmp_path / "moody.py").write_text(PLUGIN)
     load_plugin(file)
-    yield file
-    del METHODS["moody"]
-    for registered in (own_parts.BACKBONES, own_parts.AUGMENTATIONS, own_parts.MODULES):
-        registered.clear()
+    return file
 
 
 def test_workers_get_the_parts_and_a_failure_shows_the_users_line(plugin, images, tmp_path):

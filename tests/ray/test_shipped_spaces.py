@@ -38,17 +38,31 @@ FURTHER = {
 }
 # In test_docs.py and test_every_method.py.
 TESTED_ELSEWHERE = {"smoke", *(file.stem for file in SPACES.glob("*_benchmark*.yaml"))}
+NAMES = sorted({file.stem for file in SPACES.glob("*.yaml")} - TESTED_ELSEWHERE)
+
+
+def shrunk(name):
+    whole = read_space(file := SPACES / f"{name}.yaml", {})
+    settings = {key: value for key, value in SHRUNK.items() if key not in whole.dimensions.names}
+    return file, whole, settings | FURTHER.get(name, {})
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_a_shipped_space_is_valid_and_can_be_shrunk(name):
+    file, whole, settings = shrunk(name)
+    assert read_space(file, settings).dimensions.names == whole.dimensions.names != []
 
 
 @pytest.mark.parametrize(
     "name",
-    sorted({file.stem for file in SPACES.glob("*.yaml")} - TESTED_ELSEWHERE),
+    [
+        name if name == "frequency_bands" else pytest.param(name, marks=pytest.mark.slow)
+        for name in NAMES
+    ],
 )
 def test_a_shipped_space_gives_its_table(name, noise, tmp_path, capsys):
-    whole = read_space(file := SPACES / f"{name}.yaml", {})
+    file, whole, settings = shrunk(name)
     is_grid = whole.file.sampler == "grid"
-    settings = {key: value for key, value in SHRUNK.items() if key not in whole.dimensions.names}
-    settings |= FURTHER.get(name, {})
     trials = None if is_grid else 2
     sweep = fscil_ray.sweep(file, noise, tmp_path / "out", settings=settings, trials=trials)
     assert sweep.searched == whole.dimensions.names

@@ -54,7 +54,7 @@ def test_permuting_test_labels_changes_no_weight_and_no_winner(images, tmp_path,
         monkeypatch.setenv("FSCIL_CACHE", str(root / "cache"))
         data = with_test_folder(images, root / "data", permuted)
         sweep = fscil_ray.sweep(space(SEARCH, trials=4), data, root / "sweep", quiet=True)
-        fscil_ray.run(data, root / "winner", config=sweep.best_config, quiet=True)
+        fscil_ray.run(data, root / "winner", config=sweep.best_config, quiet=True, debug=True)
         sweeps.append(sweep)
         weights.append({file.name: load_file(file) for file in root.glob("cache/models/*")})
         weights[-1]["head"] = load_file(root / "winner/model/head.safetensors")
@@ -196,7 +196,7 @@ def test_strict_selection_tests_its_winner_on_the_real_protocol(images, tmp_path
     content = space({"method.tau": [0.1, 0.2]}, selection="strict", tested=1)
     sweep = fscil_ray.sweep(content, images, tmp_path / "out", quiet=True)
     assert len(parquet.read_table(sweep.folder / "split.parquet")["label"].unique()) == 4
-    run = fscil_ray.run(images, tmp_path / "run", config=sweep.best_config, quiet=True)
+    run = fscil_ray.run(images, tmp_path / "run", config=sweep.best_config, debug=True)
     accuracies = run.summary["accuracy"].to_pylist()
     assert sweep.ranked[0].test["accuracy"] == pytest.approx(statistics.mean(accuracies))
     assert sweep.ranked[0].test_spread["accuracy"] == pytest.approx(statistics.stdev(accuracies))

@@ -12,8 +12,6 @@ from typer.testing import CliRunner
 
 import fscil_ray
 from fscil_ray.cli import app
-from fscil_ray.methods.registry import METHODS
-from fscil_ray.plugins import own_parts
 from tests.ray.pages import ROOT, examples, shrink_the_verbs
 
 PAGE = "docs/tutorial.md"
@@ -29,10 +27,8 @@ def desk(images, tmp_path, monkeypatch, ray_started):
         Path(name).write_text(text)
     shutil.copytree(images, "plankton")
     shutil.copytree(images, "leaves", ignore=shutil.ignore_patterns("00[0-3].png"))
-    shrink_the_verbs(monkeypatch, {"backbone": "test_resnet", "image_size": 32})
-    yield
-    del METHODS["margin"]
-    own_parts.MODULES.clear()
+    network = {"backbone": "test_resnet", "image_size": 32}
+    shrink_the_verbs(monkeypatch, network, on_ray=lambda out: Path(out, "summary.parquet").exists())
 
 
 def fscil(words):

@@ -9,7 +9,7 @@ import torch
 
 import fscil_ray
 from fscil_ray.common.progress import ProgressBoard
-from fscil_ray.methods.registry import BUILT_IN, METHODS
+from fscil_ray.methods.registry import BUILT_IN
 from fscil_ray.pipeline.base_model import initial_backbone, train_base_model
 from fscil_ray.pipeline.batching import batch_size, embed_pictures
 from fscil_ray.pipeline.memory import WORKSPACE_BYTES, greatest_need
@@ -46,8 +46,6 @@ def recordings(monkeypatch):
 @pytest.fixture
 def users_method():
     load_plugin(Path(__file__).parents[2] / "docs/centre.py")
-    yield
-    del METHODS["centre"]
 
 
 @pytest.mark.parametrize("name", [*BUILT_IN, "centre"])

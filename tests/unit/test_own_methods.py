@@ -15,12 +15,6 @@ from tests.helpers import BRIEF, plan
 DOCS = Path(__file__).parents[2] / "docs"
 
 
-@pytest.fixture(autouse=True)
-def unregistered():
-    yield
-    registry.METHODS.pop("centre", None)
-
-
 def test_the_docs_example_fits_and_its_model_needs_the_plugin(images, tmp_path):
     assert (DOCS / "centre.py").read_text() in (DOCS / "extending.md").read_text()
     listed = CliRunner().invoke(app, ["--plugin", str(DOCS / "centre.py"), "methods", "--json"])

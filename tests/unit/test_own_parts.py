@@ -76,10 +76,7 @@ COSINE = {"method": "cosine", "backbone": "maps"}
 def plugin(tmp_path):
     (file := tmp_path / "parts.py").write_text(PARTS)
     load_plugin(file)
-    yield file
-    del METHODS["chatty"]
-    for registered in (own_parts.BACKBONES, own_parts.AUGMENTATIONS, own_parts.MODULES):
-        registered.clear()
+    return file
 
 
 @pytest.mark.parametrize("name", ["maps", "pooled"])

@@ -33,13 +33,14 @@ def cache(cache_with_weights, monkeypatch):
 
 def cifar_run(images, out, **options):
     methods = ["frozen", "cosine"]
+    options["debug"] = True  # nothing here depends on Ray
     return fscil_ray.run(
         images, out, protocol="cifar100", method=methods, settings=SHRUNK, quiet=True, **options
     )
 
 
 @pytest.fixture(scope="module")
-def run(images, cache_with_weights, tmp_path_factory, ray_started):
+def run(images, cache_with_weights, tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("FSCIL_CACHE", str(cache_with_weights))
         return cifar_run(images, tmp_path_factory.mktemp("runs") / "out")
