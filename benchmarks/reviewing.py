@@ -18,7 +18,7 @@ from benchmarks.measure import DEVICE
 from fscil_ray.classifier.answering import DOUBTFUL_BELOW
 from fscil_ray.classifier.building import cross_validated, held_out_images
 from fscil_ray.classifier.calibration import FITTED, Evidence
-from fscil_ray.classifier.folds import folds
+from fscil_ray.classifier.folds import folds_for_a_head
 from fscil_ray.classifier.probability import calibration_error, nearest_probability
 from fscil_ray.classifier.review_order import most_instructive, strange_groups, strangeness
 from fscil_ray.classifier.review_page import FIRST_PHOTOS
@@ -153,7 +153,7 @@ def mislabelled(data: Path, assignments: Assignments = None) -> None:
         pairs = zip(images.samples, labels, strict=True)
         noisy = LabelledImages([s._replace(label=names[n]) for s, n in pairs], labels.tolist())
         evidence = Evidence()
-        for fold in folds(noisy):
+        for fold in folds_for_a_head(noisy):
             fold.gather_evidence(trial.job.method.make_head({}), trial.fitted, evidence)
         calibration = evidence.calibration()
         held = held_out_images(noisy, names, evidence, calibration)

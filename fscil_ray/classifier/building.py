@@ -8,7 +8,7 @@ import torch
 
 from fscil_ray.classifier.assessment import Evaluation, Labelled, assess
 from fscil_ray.classifier.calibration import FITTED, Calibration, Evidence, Pool
-from fscil_ray.classifier.folds import Fold, folds, unit_numbers
+from fscil_ray.classifier.folds import Fold, folds, folds_for_a_head, unit_numbers
 from fscil_ray.classifier.model_folder import (
     Facts,
     Images,
@@ -189,7 +189,7 @@ def _embedded(
 def cross_validated(job: Job, embeddings: torch.Tensor) -> Evidence:
     """Tests the head on each fold of the base images, for a network that was not trained."""
     evidence = Evidence()
-    for fold in folds(job.base_images):
+    for fold in folds_for_a_head(job.base_images):
         fold.gather_evidence(job.method.make_head({}), embeddings, evidence)
     return evidence
 

@@ -13,11 +13,12 @@ from sklearn.metrics import balanced_accuracy_score, confusion_matrix
 import fscil_ray
 from fscil_ray import Classifier, UserError
 from fscil_ray.classifier.calibration import FITTED, Evidence
-from fscil_ray.classifier.folds import folds
+from fscil_ray.classifier.folds import folds, folds_for_a_head
 from fscil_ray.classifier.probability import Trials, calibration_error, nearest_probability
 from fscil_ray.data.catalog import Sample
 from fscil_ray.data.split import LabelledImages
 from fscil_ray.methods.heads.whitened import CalibratedHead
+from tests.helpers import catalog_of
 from tests.saved_models import RELEASED, SMALL, folder_of, fscil, photos
 
 
@@ -164,3 +165,14 @@ def test_a_released_model_does_the_whole_loop_and_says_what_it_lacks(images, tmp
     model.undo()
     after = Classifier(folder).predict(files)
     assert [p.score for p in after] == pytest.approx([p.score for p in before], abs=1e-6)
+
+
+@pytest.mark.parametrize(("each", "most_held", "base"), [(8, 1, 6), (25, 5, 4)])
+def test_a_small_sets_estimate_keeps_nearly_all_of_it_in_each_fold(each, most_held, base):
+    samples = catalog_of(dict.fromkeys("abcdef", each)).samples
+    found = folds_for_a_head(LabelledImages(samples, np.repeat(range(6), each).tolist()))
+    estimating = [fold for fold in found if fold.tests_fitted]
+    assert sum(fold.held for fold in estimating).tolist() == [1] * len(samples)
+    assert max(int(fold.labels[fold.held].bincount().max()) for fold in estimating) == most_held
+    assert min(len(fold.base) for fold in estimating) == base
+    assert sorted(label for fold in found for label in fold.strangers) == list(range(6))
