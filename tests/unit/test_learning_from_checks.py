@@ -157,7 +157,7 @@ def test_more_warns_of_photos_that_look_like_another_class(model, images, tmp_pa
     [warning] = model.add("cyst", photos(images, "coccus", 18, 21), more=True).warnings
     assert "more like 'coccus' than like 'cyst'" in warning and "fscil undo" in warning
     model.undo()
-    slip = shutil.copy(photos(images, "coccus")[-1], tmp_path / "slip.png")
+    slip = shutil.copy(photos(images, "coccus")[-2], tmp_path / "slip.png")
     [warning] = model.add("cyst", [*photos(images, "cyst", 21), slip], more=True).warnings
     assert "slip.png ('coccus')" in warning and "021" not in warning
 
