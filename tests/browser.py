@@ -30,6 +30,7 @@ class Browser:
     def __init__(self, commands, replies, downloads):
         self.commands, self.replies, self.downloads = commands, replies, downloads
         self.numbers, self.unread, self.session, self.errors = count(1), b"", {}, []
+        self.navigations = 0
         self.call("Browser.setDownloadBehavior", behavior="allow", downloadPath=str(downloads))
         target = self.call("Target.createTarget", url="about:blank")
         self.session = self.call("Target.attachToTarget", **target, flatten=True)
@@ -57,6 +58,8 @@ class Browser:
             message = json.loads(text)
             if message.get("method") == "Runtime.exceptionThrown":
                 self.errors.append(message["params"])
+            if message.get("method") == "Page.frameNavigated":
+                self.navigations += 1
             if is_wanted(message):
                 return message
 
@@ -67,9 +70,13 @@ class Browser:
         self._load("Page.reload")
 
     def _load(self, method, **params):
-        self.value("window.isOld = true")
+        """Asks the page nothing until the new one is there, as the old one may go mid-answer."""
+        self.value("'every earlier event has now been read'")
+        before = self.navigations
         self.call(method, **params)
-        wait_for(lambda: self.value("!window.isOld && document.readyState === 'complete'"))
+        if self.navigations == before:
+            self._read_until(lambda message: self.navigations > before)
+        wait_for(lambda: self.value("document.readyState === 'complete'"))
 
     def value(self, expression):
         found = self.call(
