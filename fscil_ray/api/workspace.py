@@ -11,6 +11,7 @@ import torch
 from rich.console import RenderableType
 
 from fscil_ray.common.locations import AnyPath, Location, locate
+from fscil_ray.common.messages import STOPPED
 from fscil_ray.common.progress import ProgressBoard, RunningTasks
 from fscil_ray.config.schema import DataSettings, Seconds, Section, validate
 from fscil_ray.data.catalog import read_catalog
@@ -143,7 +144,7 @@ def _saying_how_to_go_on() -> Iterator[None]:
     try:
         yield
     except KeyboardInterrupt:
-        log.info("Stopped. The same command goes on from here.")
+        log.info(STOPPED)
         raise
 
 

@@ -7,6 +7,8 @@ import threading
 from contextlib import suppress
 from types import FrameType
 
+from fscil_ray.common.messages import STOPPED
+
 GRACE_SECONDS = 8
 
 
@@ -28,5 +30,5 @@ def _exit_now() -> None:
     for process in psutil.Process().children(recursive=True):
         with suppress(psutil.NoSuchProcess):
             process.kill()
-    print("Stopped. The same command goes on from here.", file=sys.stderr, flush=True)
+    print(STOPPED, file=sys.stderr, flush=True)
     os._exit(128 + signal.SIGTERM)

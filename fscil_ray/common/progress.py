@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 from typing import Protocol
 
 POST_INTERVAL_SECONDS = 1.0
+HELD_OUT = "validation_accuracy"  # among an epoch's terms, where `validation_curve` is on
 
 log = logging.getLogger(__name__)
 

@@ -8,12 +8,12 @@ import torch
 from safetensors.torch import load_file
 from torch import Tensor
 
-from fscil_ray.common.progress import SILENT, ProgressBoard
+from fscil_ray.common.progress import HELD_OUT, SILENT, ProgressBoard
 from fscil_ray.config.sources import as_flags
 from fscil_ray.errors import Diverged, is_out_of_memory
 from fscil_ray.methods.heads.prototypes import class_means
 from fscil_ray.pipeline.acceleration import accelerated, graphs_pay
-from fscil_ray.pipeline.held_out import HELD_OUT, held_out_accuracy
+from fscil_ray.pipeline.held_out import held_out_accuracy
 from fscil_ray.pipeline.job import Job
 from fscil_ray.pipeline.training_images import training_images
 from fscil_ray.training.backbones.backbone import EXTRA, Backbone, to_unit_range

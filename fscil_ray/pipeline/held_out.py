@@ -11,8 +11,6 @@ from fscil_ray.pipeline.job import Job
 from fscil_ray.pipeline.prototype_store import PrototypeStore
 from fscil_ray.training.backbones.backbone import Backbone
 
-HELD_OUT = "validation_accuracy"  # its name among an epoch's terms
-
 
 def held_out_accuracy(job: Job, backbone: Backbone) -> float:
     """Returns session 0's accuracy on the base classes' validation images, in percent."""

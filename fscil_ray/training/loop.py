@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
-from fscil_ray.common.progress import SILENT, ProgressBoard
+from fscil_ray.common.progress import HELD_OUT, SILENT, ProgressBoard
 from fscil_ray.common.temporary import attributes
 from fscil_ray.errors import Diverged, JobError
 from fscil_ray.training.backbones.backbone import batch_norms, to_unit_range
@@ -23,7 +23,7 @@ from fscil_ray.training.training_set import TrainingSet
 from fscil_ray.training.views.crops import Pictures
 from fscil_ray.training.worker import Worker, derive_seed
 
-SHOWN = ("loss", "accuracy", "validation_accuracy")  # beside the progress bar
+SHOWN = ("loss", "accuracy", HELD_OUT)  # beside the progress bar
 
 
 def train(

@@ -9,6 +9,7 @@ import numpy as np
 from matplotlib.collections import LineCollection
 from matplotlib.ticker import MaxNLocator
 
+from fscil_ray.common.progress import HELD_OUT
 from fscil_ray.reporting.comparison import Comparison, Entry
 from fscil_ray.reporting.comparison_tables import behind_best
 from fscil_ray.reporting.figures import style
@@ -17,7 +18,6 @@ from fscil_ray.reporting.statistics.intervals import accuracy_interval
 from fscil_ray.reporting.statistics.metric_values import Scores, scores
 
 ROW_INCHES = 0.22
-HELD_OUT = "validation_accuracy"
 NOT_LOSS_TERMS = ("loss", "accuracy", HELD_OUT, "seconds")
 
 Curve = tuple[np.ndarray, np.ndarray, np.ndarray]  # x, the mean, and its bar's two lengths
