@@ -16,10 +16,12 @@ from typer import Option
 from benchmarks.baseline import plan
 from benchmarks.measure import DEVICE
 from fscil_ray.classifier.answering import DOUBTFUL_BELOW
+from fscil_ray.classifier.assessment import calibration_error
 from fscil_ray.classifier.building import cross_validated, held_out_images
-from fscil_ray.classifier.calibration import FITTED, Evidence
+from fscil_ray.classifier.calibration import FITTED
+from fscil_ray.classifier.evidence import Evidence
 from fscil_ray.classifier.folds import folds_for_a_head
-from fscil_ray.classifier.probability import calibration_error, nearest_probability
+from fscil_ray.classifier.probability import nearest_probability
 from fscil_ray.classifier.review_order import most_instructive, strange_groups, strangeness
 from fscil_ray.classifier.review_page import FIRST_PHOTOS
 from fscil_ray.config.sources import parse_assignments

@@ -7,6 +7,7 @@ from urllib.parse import urlencode
 
 # Read when torch is imported. Idle threads would spin on the cores of the tests that run beside.
 os.environ["OMP_WAIT_POLICY"] = "PASSIVE"
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # for the tests that import ONNX Runtime themselves
 
 import numpy as np
 import pytest

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 from fscil_ray.common.messages import counted, duration, first_few
 from fscil_ray.config.schema import Config
+from fscil_ray.config.sources import PRESETS
 from fscil_ray.data.split import Role
 from fscil_ray.methods.registry import unused_keys
 from fscil_ray.pipeline.embeddings import seconds_to_embed, unembedded
@@ -15,6 +16,7 @@ from fscil_ray.pipeline.placement import gpu_problems
 from fscil_ray.training.hardware import Node
 
 PATIENCE_SECONDS = 120
+FAST_SIZE = PRESETS["fast"]["image_size"]
 
 log = logging.getLogger(__name__)
 
@@ -52,6 +54,9 @@ def announce_methods(config: Config, jobs: list[Job]) -> None:
             method.describe(),
         ]
         log.info(f"{method.full_name} on {job.backbone.name}: {'; '.join(filter(None, details))}.")
+        if job.chosen:
+            chosen = ", ".join(f"{key}={value}" for key, value in job.chosen.items())
+            log.info(f"The training images chose {chosen}.")
     unused = unused_keys(config.method)
     if not any(job.recipe for job in jobs):
         unused += [f"train.{key}" for key in config.train.model_dump(exclude_none=True)]
@@ -96,8 +101,7 @@ def announce_time(jobs: list[Job], on_this_cpu: bool) -> None:
     for key, job in owners.items():
         if missing := unembedded(job, sorted(wanted[key])):
             seconds = seconds_to_embed(job, missing)
-            is_slow = seconds > PATIENCE_SECONDS and job.method.view_set == "all"
             estimate = f"{duration(seconds)} for {counted(len(missing), 'image')}."
-            if is_slow and job.pack.size == 224:
-                estimate += " --preset fast takes an eighth of that, and is less accurate."
+            if seconds > PATIENCE_SECONDS and job.takes_shortcuts and job.pack.size > FAST_SIZE:
+                estimate += " --preset fast is quicker, and less accurate."
             log.info(f"Estimated time for {job.method.name} on this CPU: {estimate}")

@@ -15,15 +15,16 @@ from fscil_ray.api.announcing import (
     announce_reuse,
     announce_time,
 )
+from fscil_ray.api.stored_size import GENERAL_SIZE
 from fscil_ray.api.workspace import open_workspace
-from fscil_ray.classifier import model_folder as stored
+from fscil_ray.classifier import model_facts as stored
 from fscil_ray.classifier.building import Fitted, fit_model, save_model
 from fscil_ray.classifier.embedder import on_apple_gpu
 from fscil_ray.classifier.model import Classifier
 from fscil_ray.common.files import children
 from fscil_ray.common.locations import AnyPath, Location, locate
 from fscil_ray.config.schema import Config
-from fscil_ray.config.sources import build_config, flatten, merged_settings
+from fscil_ray.config.sources import build_config, flatten, merged_settings, override
 from fscil_ray.data.holdout import Holdout, altered_copies
 from fscil_ray.data.protocol import DEFAULTS, Protocol
 from fscil_ray.distributed.machine import this_machine
@@ -69,8 +70,8 @@ def fit(
     with open_workspace(
         data, asked.data, folder, None, None, quiet, cache, _check_usable, with_validation=True
     ) as workspace:
-        planner, once = workspace.planner, _without_run_settings(asked)
-        [job] = planner.jobs(once, *_everything(planner, once))
+        planner, once = workspace.planner, _at_stored_size(_without_run_settings(asked), folder)
+        [job] = planner.jobs(once, *_everything(planner, once), packs_all=True)
         if _holds(folder, job):
             if not cache:
                 raise not_anew(folder, "model")
@@ -82,13 +83,12 @@ def fit(
             announce_reuse([job], "test")
             with torch.random.fork_rng(devices=[]):
                 job, fitted = _fit_one_way_or_another(job, once, planner)
-                network = load_base_model(job, CPU)
             if caveat := job.method.caveat(fitted.state):
                 log.info(caveat)
             with sole_writer(folder):
                 if not _holds(folder, asked_for):
                     origin = _identity(job), asked_for.precision
-                    save_model(folder, job, network, fitted, *origin)
+                    save_model(folder, job, fitted, *origin)
     return Classifier(folder, device=job.device)
 
 
@@ -96,7 +96,7 @@ def _fit_one_way_or_another(job: Job, config: Config, planner: Planner) -> tuple
     """Fits the job, again in a plainer form if it fails. Also returns the form that worked."""
 
     def plan(protocol: Protocol, holdout: Holdout) -> Job:
-        [other] = planner.jobs(config, protocol, holdout)
+        [other] = planner.jobs(config, protocol, holdout, packs_all=True)
         other = replace(job, recipe=other.recipe, split=other.split, method=other.method)
         planner.cache.keep(other.model_key, [other.model_key])
         return other
@@ -121,7 +121,7 @@ def _fit_one_way_or_another(job: Job, config: Config, planner: Planner) -> tuple
 
 def _device_for(job: Job, machine: Node) -> torch.device:
     device = place(job, [machine]).take_device(machine.cards.first)
-    only_embeds = job.device == "auto" and job.recipe is None
+    only_embeds = job.device == "auto" and job.recipe is None and job.number_format != "int8"
     if device == CPU and only_embeds and torch.backends.mps.is_available():
         moved = on_apple_gpu(job.method, load_base_model(job, CPU))
         return moved.mean.device if moved else CPU
@@ -133,6 +133,15 @@ def _without_run_settings(config: Config) -> Config:
     if unused := {key for key in given if key.startswith(ONLY_FOR_RUNS)} - {"protocol.resize"}:
         log.info(f"Not used, as fit learns from all the images once: {', '.join(sorted(unused))}.")
     return build_config({key: value for key, value in given.items() if key not in unused})
+
+
+def _at_stored_size(config: Config, folder: Path) -> Config:
+    """A model that was fitted at the general size with all its views stays the command's model."""
+    if first_image_size(config) or not (folder / stored.FACTS).exists():
+        return config
+    return (
+        config if stored.read_facts(folder).method.get("views") else override(config, GENERAL_SIZE)
+    )
 
 
 def _everything(planner: Planner, config: Config) -> tuple[Protocol, Holdout]:
@@ -187,7 +196,7 @@ def _holds(folder: Path, job: Job) -> bool:
 def _check_usable(out: Location) -> None:
     """Refuses a folder with other files than a model's, or those of an interrupted `fit`."""
     check_writable(out)
-    parts = {stored.BACKBONE, stored.EXTRAS, stored.EXAMPLES, stored.HEAD}
+    parts = {stored.BACKBONE, stored.EXTRAS, stored.GRAPH, stored.EXAMPLES, stored.HEAD}
     ours = parts if (out / stored.LOCK).exists() else set()
     names = {child.name for child in children(out)}
     if stored.FACTS not in names and names - ours:

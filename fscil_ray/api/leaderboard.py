@@ -5,7 +5,7 @@ import time
 
 from fscil_ray.api.workspace import Workspace
 from fscil_ray.common.files import write_bytes
-from fscil_ray.config.sources import as_yaml
+from fscil_ray.config.sources import as_yaml, override
 from fscil_ray.reporting.tables.sweep_tables import describe_trial, trial_table
 from fscil_ray.search.study import Study
 from fscil_ray.search.trials import TrialPlanner
@@ -60,8 +60,9 @@ class Leaderboard:
                 keys = {job.model_key for job in jobs}
                 self.planner.job_planner.cache.keep(f"leader-{trial.number}", keys)
         if self.leaders[:1] != before[:1]:
-            config = as_yaml(self.planner.config(self.leaders[0].point))
-            write_beside_edits(self.folder.path / WINNER, config, "config")
+            point = self.leaders[0].point
+            config = override(self.planner.config(point), self.planner.jobs(point)[0].chosen)
+            write_beside_edits(self.folder.path / WINNER, as_yaml(config), "config")
         if self.leaders:
             rows, searched = self.leaders[:LIVE_ROWS], space.dimensions.names
             self.workspace.header[:] = [

@@ -12,9 +12,10 @@ from fscil_ray.api.announcing import (
     announce_time,
 )
 from fscil_ray.api.growing import check_method_unchanged, inherit, without_growth
+from fscil_ray.api.stored_size import kept_size
 from fscil_ray.api.workspace import open_workspace
 from fscil_ray.classifier.building import save_runs_model
-from fscil_ray.classifier.model_folder import FACTS
+from fscil_ray.classifier.model_facts import FACTS
 from fscil_ray.common.locations import AnyPath, Location, locate
 from fscil_ray.common.messages import bullets, counted
 from fscil_ray.config.schema import SPEED_ONLY, Config
@@ -90,6 +91,7 @@ def run(
     if debug and address:
         raise UserError("--debug runs in this process, on no cluster. Leave out --address.")
     place, trackers = locate(out), trackers_named(log)
+    asked = override(asked, kept_size(asked, place, RunManifest))
     with open_workspace(
         data, asked.data, place, address, wait, quiet, cache, debug=debug
     ) as workspace:
@@ -160,6 +162,7 @@ def _methods_facts(config: Config, jobs: list[Job]) -> dict[str, MethodFacts]:
             version=job.method.version,
             backbone=job.backbone.name,
             pretrained=bool(job.backbone.weights),
+            image_size=job.pack.size,
             precision=job.number_format,
             trains_in_sessions=job.method.learns_in_sessions,
             settings=job.method.model_dump(),

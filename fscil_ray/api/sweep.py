@@ -11,14 +11,15 @@ from typing import Any
 
 from fscil_ray.api.announcing import announce_gpu_problems, announce_reuse
 from fscil_ray.api.leaderboard import Leaderboard
+from fscil_ray.api.stored_size import kept_size
 from fscil_ray.api.workspace import open_workspace
 from fscil_ray.common.locations import AnyPath, Location, locate
 from fscil_ray.common.messages import bullets, counted
-from fscil_ray.config.sources import settings_from
+from fscil_ray.config.sources import build_config, settings_from
 from fscil_ray.distributed.cluster import Cluster
 from fscil_ray.distributed.machine import this_machine
 from fscil_ray.errors import Failure, JobError
-from fscil_ray.methods.registry import METHODS
+from fscil_ray.methods.registry import METHODS, SWEPT_METHOD
 from fscil_ray.pipeline.capacity import Capacity
 from fscil_ray.pipeline.order import Task
 from fscil_ray.pipeline.placement import Placement
@@ -72,7 +73,7 @@ def sweep(
     parsed, place = _read(space, settings, trials, time_budget), locate(out)
     trackers = trackers_named(log)
     with open_workspace(data, parsed.data, place, address, wait, quiet, cache) as workspace:
-        planner = TrialPlanner(parsed, workspace.planner)
+        planner = TrialPlanner(_at_stored_size(parsed, place), workspace.planner)
         folder = _out_folder(place, planner)
         earlier = open_sweep(place) if folder.existing() else None
         if earlier and earlier.trials and not cache:
@@ -112,7 +113,7 @@ def plan_sweep(
     """What `sweep` would do. It checks and decodes everything, but trains and writes nothing."""
     parsed, place = _read(space, settings, trials, time_budget), locate(out) if out else None
     with open_workspace(data, parsed.data, place, address, None, quiet, cache) as workspace:
-        planner = TrialPlanner(parsed, workspace.planner)
+        planner = TrialPlanner(_at_stored_size(parsed, place), workspace.planner)
         resumed = place and _out_folder(place, planner).existing()
         earlier = open_sweep(place) if place and resumed else None
         with workspace.cluster() if address else nullcontext() as cluster:
@@ -129,6 +130,13 @@ def _read(
 ) -> SearchSpace:
     source = space if isinstance(space, Mapping) else find_space(Path(space).expanduser())
     return read_space(source, settings_from(settings or {}), trials=trials, time_budget=time_budget)
+
+
+def _at_stored_size(space: SearchSpace, place: Location | None) -> SearchSpace:
+    first = space.dimensions.point(next(iter(space.dimensions.corners(()))))
+    config = build_config({"method.name": SWEPT_METHOD} | space.fixed | first)
+    kept = kept_size(config, place, SweepManifest) if place else {}
+    return replace(space, fixed=space.fixed | kept)
 
 
 def _out_folder(place: Location, planner: TrialPlanner) -> OutFolder[SweepManifest]:

@@ -4,7 +4,9 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Self
 
+import torch
 from torch import Tensor
+from torch.nn.functional import pad
 
 from fscil_ray.classifier.assessment import Labelled
 from fscil_ray.classifier.calibration import Calibration
@@ -15,6 +17,7 @@ from fscil_ray.classifier.probability import nearest_probability
 from fscil_ray.methods.heads.prototypes import PrototypeHead
 
 DOUBTFUL_BELOW = 0.7
+CLEAR_LEAD = 0.06  # over the second class; further views hardly ever overturn a larger one
 
 
 @dataclass(frozen=True)
@@ -65,6 +68,11 @@ class Answerer:
             else:
                 sight = next(sights)
                 yield Answer(self._prediction(photo, sight.scores), sight)
+
+    def is_clear(self, embeddings: Tensor) -> Tensor:
+        """Tells for each image whether its nearest class passes the threshold, and leads well."""
+        best, second = pad(self.head(embeddings), (0, 1), value=-torch.inf).topk(2).values.T
+        return (best - second >= CLEAR_LEAD) & (best >= (self.threshold or -torch.inf))
 
     def labelled(self, label: str, answer: Answer) -> Labelled:
         """Sets the answer for a readable image beside the label that a person gave it."""

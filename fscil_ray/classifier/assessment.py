@@ -2,16 +2,17 @@
 
 import math
 from collections import Counter, defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from statistics import fmean
 from typing import NamedTuple
 
+import numpy as np
 from pydantic import BaseModel, computed_field
 
 from fscil_ray.classifier.prediction import Prediction
-from fscil_ray.classifier.probability import calibration_error
 
 SUSPECT_ODDS = 50  # how much likelier than its label another class must be, to put that in doubt
+BINS = 10
 
 
 class Labelled(NamedTuple):
@@ -133,3 +134,11 @@ def assess(images: Iterable[Labelled], scale: float | None) -> Evaluation:
         suspects=suspects,
         calibration_error=calibration_error(probabilities, are_right) if probabilities else None,
     )
+
+
+def calibration_error(probabilities: Sequence[float], are_right: Sequence[bool]) -> float:
+    """The expected calibration error in points: the mean gap over ten bins of equal width."""
+    given = np.asarray(probabilities)
+    bins = np.minimum((BINS * given).astype(int), BINS - 1)
+    gaps = np.bincount(bins, weights=given - np.asarray(are_right))
+    return float(100 * np.abs(gaps).sum() / len(given))

@@ -7,16 +7,11 @@ from dataclasses import dataclass, field, replace
 import torch
 
 from fscil_ray.classifier.assessment import Evaluation, Labelled, assess
-from fscil_ray.classifier.calibration import FITTED, Calibration, Evidence, Pool
+from fscil_ray.classifier.calibration import FITTED, Calibration
+from fscil_ray.classifier.evidence import Evidence, Pool
 from fscil_ray.classifier.folds import Fold, folds, folds_for_a_head, unit_numbers
-from fscil_ray.classifier.model_folder import (
-    Facts,
-    Images,
-    Knowledge,
-    KnownClass,
-    Network,
-    write_model,
-)
+from fscil_ray.classifier.model_facts import Facts, Images, KnownClass, Network
+from fscil_ray.classifier.model_folder import Knowledge, write_model
 from fscil_ray.classifier.prediction import Prediction
 from fscil_ray.classifier.probability import nearest_probability
 from fscil_ray.classifier.thumbnails import EXAMPLES_PER_CLASS, Thumbnails, as_jpeg
@@ -29,12 +24,16 @@ from fscil_ray.data.images.squares import READER_VERSION
 from fscil_ray.data.protocol import Protocol
 from fscil_ray.data.split import LabelledImages
 from fscil_ray.methods.heads.prototypes import PrototypeHead, State
-from fscil_ray.pipeline.base_model import load_base_model, train_base_model, trained_extra
-from fscil_ray.pipeline.embeddings import compute_embeddings, embed, load_embeddings
+from fscil_ray.pipeline.base_model import (
+    base_weights,
+    load_base_model,
+    train_base_model,
+    trained_extra,
+)
+from fscil_ray.pipeline.embeddings import compute_embeddings, embed, graph_of, load_embeddings
 from fscil_ray.pipeline.job import Job
 from fscil_ray.pipeline.learning import recall
 from fscil_ray.pipeline.sessions import Outcome
-from fscil_ray.training.backbones.backbone import Backbone
 from fscil_ray.training.hardware import CPU
 from fscil_ray.training.worker import Worker
 
@@ -110,32 +109,29 @@ def save_runs_model(folder: Location, job: Job, outcome: Outcome) -> None:
 
 def save_draws_model(folder: Location, job: Job, draw: int, state: State, weights: State) -> None:
     """Saves a draw's last head and any weights of its sessions, calibrated on training images."""
-    with torch.random.fork_rng(devices=[]):
-        backbone = load_base_model(job, CPU)
-    if weights:
-        backbone.load_weights(weights)
     if job.recipe is None:
         digests = job.base_images.digests
         calibration = cross_validated(job, load_embeddings(job, digests).of(digests)).calibration()
     else:
         head = replace(job.method.make_head({}), state=state)
-        calibration = _on_new_classes(job, draw, backbone, head)
+        calibration = _on_new_classes(job, draw, weights, head)
     # The run's own tables are the measure of its accuracy.
     no_accuracy = {"images": 0, "accuracy": None, "class_mean_accuracy": None}
     fitted = Fitted(state, calibration.model_copy(update=no_accuracy))
-    save_model(folder, job, backbone, fitted, draw=draw)
+    save_model(folder, job, fitted, draw=draw, weights=weights)
 
 
 def save_model(
     folder: Location,
     job: Job,
-    backbone: Backbone,
     fitted: Fitted,
     fitted_from: str | None = None,
     asked_precision: str | None = None,
     draw: int = 0,
+    weights: State | None = None,
 ) -> None:
-    """Writes a job's network and head as a model's folder."""
+    """Writes a job's network and head as a model's folder. `weights` replace its base model's."""
+    graph = graph_of(job) if job.number_format == "int8" else None
     protocol, spec, method = job.split.protocol, job.backbone, job.method
     classes = [
         KnownClass(name=name, added=number >= protocol.base_classes)
@@ -159,13 +155,16 @@ def save_model(
         method={"name": method.name, "version": method.version} | method.model_dump(),
         backbone=Network(name=spec.name, options=spec.options, width=spec.width),
         images=preparation,
+        has_graph=graph is not None,
+        spares_views=job.takes_shortcuts,
         calibration=fitted.calibration,
         held_out=fitted.held_out,
         fitted_from=fitted_from,
         precisions=sorted({asked_precision or job.precision, job.number_format}),
     )
     examples = _examples(job, classes, fitted.typicality)
-    write_model(folder, facts, backbone, Knowledge(classes, fitted.state), examples)
+    knowledge = Knowledge(classes, fitted.state)
+    write_model(folder, facts, weights or base_weights(job), graph, knowledge, examples)
 
 
 def _examples(job: Job, classes: list[KnownClass], typicality: dict[str, float]) -> Thumbnails:
@@ -202,7 +201,7 @@ def _without_held_out(job: Job, fold: Fold) -> tuple[Protocol, Holdout]:
     return replace(protocol, classes=classes, base_classes=len(classes)), Holdout(dict(train), {})
 
 
-def _on_new_classes(job: Job, draw: int, backbone: Backbone, head: PrototypeHead) -> Calibration:
+def _on_new_classes(job: Job, draw: int, weights: State, head: PrototypeHead) -> Calibration:
     """Calibrates with images of the new classes, on which the backbone was never trained."""
     split, pools = job.split, defaultdict(set)
     if job.method.learns_in_sessions:
@@ -216,11 +215,14 @@ def _on_new_classes(job: Job, draw: int, backbone: Backbone, head: PrototypeHead
                 pools[sample.label].add(sample.digest)
     if not (digests := sorted(set().union(*pools.values()))):
         return Calibration()
-    embeddings = (
-        compute_embeddings(job, backbone, digests)
-        if job.method.learns_in_sessions
-        else load_embeddings(job, digests)
-    )
+    if job.method.learns_in_sessions:
+        with torch.random.fork_rng(devices=[]):
+            backbone = load_base_model(job, CPU)
+        if weights:
+            backbone.load_weights(weights)
+        embeddings = compute_embeddings(job, backbone, digests)
+    else:
+        embeddings = load_embeddings(job, digests)
     head, evidence = head.copy(), Evidence()
     head.keep_classes(range(split.protocol.base_classes))
     new = [sample for label in pools for sample in split.holdout.train[label]]

@@ -4,6 +4,7 @@ import logging
 from collections.abc import Callable
 from copy import deepcopy
 from functools import cached_property, partial
+from pathlib import Path
 from typing import TypeVar
 
 import numpy as np
@@ -11,15 +12,20 @@ import torch
 from torch import Tensor
 from torch.nn.functional import cosine_similarity
 
+from fscil_ray.classifier.model_facts import GRAPH, Facts, naming_damage, read_packed_files
+from fscil_ray.classifier.model_folder import read_backbone
 from fscil_ray.config.schema import Device
 from fscil_ray.errors import Failure, JobError, UserError, describe
 from fscil_ray.methods.method import Method
-from fscil_ray.pipeline.batching import batch_size, embed_pictures
+from fscil_ray.pipeline.batching import Network, batch_size, embed_pictures
 from fscil_ray.training.backbones.backbone import Backbone
+from fscil_ray.training.backbones.int8 import Int8Graph
 from fscil_ray.training.hardware import find_cards, open_card
+from fscil_ray.training.views.symmetries import ALL_VIEWS, doubling_parts
 
 LEAST_LIKENESS = 0.999  # of one picture's embeddings on two devices
 
+Judge = Callable[[Tensor], Tensor]  # from (images, N, width) embeddings to a bool for each
 Value = TypeVar("Value")
 
 log = logging.getLogger(__name__)
@@ -28,23 +34,45 @@ log = logging.getLogger(__name__)
 class Embedder:
     """Embeds pictures. It takes a GPU only once there are some, and with `auto` may fall back."""
 
-    def __init__(self, method: Method, backbone: Backbone, device: Device) -> None:
-        self.method, self.on_cpu, self.device = method, backbone, device
-        self._in_use: Backbone | None = None
+    def __init__(self, folder: Path, facts: Facts, method: Method, device: Device) -> None:
+        self.folder, self.facts, self.method, self.device = folder, facts, method, device
+        self.on_cpu: Network = self._graph() if facts.has_graph else self.backbone
+        self._in_use: Network | None = None
+
+    @cached_property
+    def backbone(self) -> Backbone:
+        """The network in PyTorch, which takes seconds to build."""
+        return read_backbone(self.folder, self.facts, self.method)
 
     @cached_property
     def batch_size(self) -> int:
-        return self._run(lambda backbone: batch_size(self.method, backbone))
+        return self._run(lambda network: batch_size(self.method, network))
 
-    def __call__(self, pictures: np.ndarray) -> Tensor:
-        """(images, H, W, 3) uint8 -> (images, N, width) on the CPU."""
+    def __call__(self, pictures: np.ndarray, is_clear: Judge | None = None) -> Tensor:
+        """(images, H, W, 3) uint8 -> (images, N, width) on the CPU.
+
+        An image gets no further views once `is_clear` accepts its embedding.
+        """
+        if is_clear is None:
+            return self._embed(pictures, ALL_VIEWS)
+        first, *later = doubling_parts(self.method.view_set)
+        embeddings, in_doubt = self._embed(pictures, first), torch.arange(len(pictures))
+        for part in later:
+            if not len(in_doubt := in_doubt[~is_clear(embeddings[in_doubt])]):
+                break
+            further = self._embed(pictures[in_doubt.numpy()], part)
+            embeddings[in_doubt] = (embeddings[in_doubt] + further) / 2
+        return embeddings
+
+    def _embed(self, pictures: np.ndarray, views: slice) -> Tensor:
         parts = []
         while len(pictures):
             batch, pictures = np.split(pictures, [self.batch_size])
-            parts.append(self._run(partial(embed_pictures, self.method, pictures=batch)))
+            work = partial(embed_pictures, self.method, pictures=batch, views=views)
+            parts.append(self._run(work))
         return torch.cat(parts)
 
-    def _run(self, work: Callable[[Backbone], Value]) -> Value:
+    def _run(self, work: Callable[[Network], Value]) -> Value:
         try:
             self._in_use = self._in_use or self._placed()
             return work(self._in_use)
@@ -58,14 +86,20 @@ class Embedder:
         self.batch_size = batch_size(self.method, self.on_cpu)
         return work(self.on_cpu)
 
-    def _placed(self) -> Backbone:
+    def _placed(self) -> Network:
         if self.device == "cpu":
             return self.on_cpu
         if (cards := find_cards()).ids:
-            return deepcopy(self.on_cpu).to(open_card(number=cards.first))
+            return deepcopy(self.backbone).to(open_card(number=cards.first))
         if self.device == "cuda":
             raise UserError(f"There is no GPU to use. {cards.problem} Try --device cpu")
-        return on_apple_gpu(self.method, self.on_cpu) or self.on_cpu
+        if self.facts.has_graph:
+            return self.on_cpu
+        return on_apple_gpu(self.method, self.backbone) or self.on_cpu
+
+    def _graph(self) -> Int8Graph:
+        with naming_damage(self.folder / GRAPH):
+            return Int8Graph(read_packed_files(self.folder / GRAPH)["onnx"])
 
 
 def on_apple_gpu(method: Method, backbone: Backbone) -> Backbone | None:

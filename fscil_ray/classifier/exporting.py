@@ -1,19 +1,18 @@
 """A whole model as one ONNX file: uint8 squares in, scores, a label and its probability out."""
 
 import json
-import logging
-import warnings
 
 import torch
 from torch import Tensor, nn
 
 from fscil_ray.classifier.answering import Answerer
-from fscil_ray.classifier.model_folder import Facts
+from fscil_ray.classifier.model_facts import Facts
 from fscil_ray.classifier.probability import nearest_probability
 from fscil_ray.classifier.steps import preparing_steps
 from fscil_ray.errors import JobError, describe
 from fscil_ray.methods.method import Method
 from fscil_ray.training.backbones.backbone import Backbone, to_unit_range
+from fscil_ray.training.backbones.onnx_export import as_onnx
 
 NO_CLASS = -1
 
@@ -35,26 +34,17 @@ class _WholeModel(nn.Module):
 
 def export_onnx(method: Method, backbone: Backbone, answerer: Answerer, facts: Facts) -> bytes:
     """Returns the file's content. A model without probabilities has no output for them."""
-    rule, whole = facts.images, _WholeModel(method, backbone, answerer).eval()
+    rule, whole = facts.images, _WholeModel(method, backbone, answerer)
     outputs = ["scores", "label"] if answerer.scale is None else ["scores", "label", "probability"]
-    logging.getLogger("torch.onnx").setLevel(logging.ERROR)
+    images = torch.zeros(2, rule.size, rule.size, 3, dtype=torch.uint8)
     try:
-        with warnings.catch_warnings(action="ignore"):
-            program = torch.onnx.export(
-                whole,
-                (torch.zeros(2, rule.size, rule.size, 3, dtype=torch.uint8),),
-                input_names=["images"],
-                output_names=outputs,
-                dynamic_shapes=({0: torch.export.Dim.DYNAMIC},),
-                dynamo=True,
-                verbose=False,
-            )
+        any_count = ({0: torch.export.Dim.DYNAMIC},)
+        program = as_onnx(whole, images, output_names=outputs, dynamic_shapes=any_count)
     except torch.onnx.OnnxExporterError as error:
         cause = describe(error.__cause__ or error)
         raise JobError(
             f"ONNX cannot hold {method.name} on {facts.backbone.name} ({cause})."
         ) from error
-    assert program is not None
     preprocessing = {
         "input": "uint8 RGB, (images, size, size, 3); the graph scales and normalises",
         "size": rule.size,
@@ -68,6 +58,4 @@ def export_onnx(method: Method, backbone: Backbone, answerer: Answerer, facts: F
         "preprocessing": preprocessing,
     }
     program.model.metadata_props.update({key: json.dumps(value) for key, value in notes.items()})
-    for node in program.model.graph.all_nodes():  # their stack traces hold the user's paths
-        node.metadata_props.clear()
     return program.model_proto.SerializeToString()

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 import torch
 from torch import Tensor
 
-from fscil_ray.classifier.calibration import Evidence, Pool
+from fscil_ray.classifier.evidence import Evidence, Pool
 from fscil_ray.data.catalog import Sample
 from fscil_ray.data.holdout import shuffle_key, units
 from fscil_ray.data.split import LabelledImages

@@ -7,8 +7,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from fscil_ray.classifier.calibration import FITTED
-from fscil_ray.classifier.model_folder import KnownClass
+from fscil_ray.classifier.model_facts import KnownClass
 from fscil_ray.classifier.photo_reader import Photo, embeddings_of
 from fscil_ray.common.messages import did_you_mean
 from fscil_ray.data.layouts.entries import class_name
@@ -28,10 +27,7 @@ class KnownClasses:
     @property
     def shots(self) -> list[int]:
         """Returns, for each class, how many images it was added from, or FITTED."""
-        return [
-            len(known.images) if known.added or len(known.images) < 2 else FITTED
-            for known in self.classes
-        ]
+        return [known.shots for known in self.classes]
 
     def copy(self) -> "KnownClasses":
         return KnownClasses(deepcopy(self.classes), self.head.copy())

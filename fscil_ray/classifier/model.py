@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -14,14 +15,16 @@ from fscil_ray.classifier import model_folder as stored
 from fscil_ray.classifier import teaching_warnings as warn
 from fscil_ray.classifier.answering import DOUBTFUL_BELOW, Answer, Answerer
 from fscil_ray.classifier.assessment import Evaluation
-from fscil_ray.classifier.calibration import USUAL_KEEP, Calibration
+from fscil_ray.classifier.calibration import USUAL_KEEP
 from fscil_ray.classifier.checked_rows import photos_by_label, read_checked_rows
 from fscil_ray.classifier.embedder import Embedder
 from fscil_ray.classifier.known_classes import KnownClasses, valid_name
 from fscil_ray.classifier.labelled_data import evaluate_on
+from fscil_ray.classifier.model_facts import read_examples
 from fscil_ray.classifier.model_folder import Knowledge
 from fscil_ray.classifier.photo_reader import ImagePaths, Photo, PhotoReader
 from fscil_ray.classifier.prediction import Prediction
+from fscil_ray.classifier.stored_model import StoredModel
 from fscil_ray.classifier.thumbnails import EXAMPLES_PER_CLASS, Thumbnails
 from fscil_ray.common.locations import AnyPath
 from fscil_ray.common.messages import counted
@@ -31,6 +34,7 @@ from fscil_ray.config.sources import Settings, data_settings, flatten
 from fscil_ray.data.layouts.path_lists import Leftovers
 from fscil_ray.data.layouts.walking import is_image_name
 from fscil_ray.errors import UserError
+from fscil_ray.methods.method import Method
 from fscil_ray.storage.replacing import check_replaceable, write_output
 
 OF_TABLES_AND_FOLDERS = ("path", "label", "split", "group", "level", "sheet", "encoding", "images")
@@ -49,7 +53,7 @@ class Addition:
     is_new: bool  # whether the class itself is
 
 
-class Classifier:
+class Classifier(StoredModel):
     """The model in a folder from `fit`, or in a run's `model/`. Each change is saved at once.
 
     `device` is cpu, cuda, or auto for the quickest that works. `keep` is the percentage of known
@@ -70,44 +74,12 @@ class Classifier:
         checked_device = validate(Config, {"device": device}).device
         if not 0 <= doubt <= 1:
             raise UserError(f"doubt={doubt}: give a probability from 0 to 1.")
-        self.folder = Path(folder).expanduser().absolute()
+        super().__init__(folder, keep)
         self.progress: ProgressBoard = SILENT  # where `add` and `evaluate` post theirs
-        self._facts = stored.read_facts(self.folder)
-        self._facts.calibration.check_keep(keep)
-        self._keep, self._doubt = keep, doubt
+        self._doubt = doubt
         self.settings = _for_new_images(self._facts.images.reading, flatten(settings or {}))
-        self._method = stored.read_method(self._facts)
-        self._backbone = stored.read_backbone(self.folder, self._facts, self._method)
-        self._embedder = Embedder(self._method, self._backbone, checked_device)
+        self._embedder = Embedder(self.folder, self._facts, self._method, checked_device)
         self._reader = PhotoReader(self._embedder, self._facts.images, self.settings)
-        self._reload()
-
-    @property
-    def classes(self) -> dict[str, int]:
-        """Returns each class's name, with the number of images that it was learned from."""
-        return {known.name: len(known.images) for known in self._known.classes}
-
-    @property
-    def calibration(self) -> Calibration:
-        return self._facts.calibration
-
-    @property
-    def held_out(self) -> Evaluation | None:
-        """How the model did in `fit` on training images that were set aside in turn."""
-        return self._facts.held_out
-
-    @property
-    def threshold(self) -> float | None:
-        """The best score below which an image is of none of the known classes."""
-        return self.calibration.threshold(self._known.shots, self._keep)
-
-    def examples(self) -> dict[str, list[bytes]]:
-        """Gives a few small JPEG files of each class, where the model has them."""
-        kept = stored.read_examples(self.folder)
-        return {
-            known.name: [kept[own] for own in known.images if own in kept][:EXAMPLES_PER_CLASS]
-            for known in self._known.classes
-        }
 
     def class_sums(self) -> tuple[Tensor, Tensor] | None:
         """Gives each class's sum of vectors and their count, if the head averages its images."""
@@ -131,7 +103,7 @@ class Classifier:
     ) -> Iterator[Answer]:
         """Yields each prediction with what the review page needs besides."""
         answerer, leftovers = self._answerer(top, closed), Leftovers()
-        reader = replace(self._reader, thumbnails=thumbnails)
+        reader = replace(self._query_reader(), thumbnails=thumbnails)
         for batch in reader.batches(reader.files(images, leftovers), leftovers):
             yield from answerer.answer(batch)
         for note in leftovers.notes:
@@ -144,7 +116,7 @@ class Classifier:
     def evaluate(self, data: AnyPath) -> Evaluation:
         """Tests the model on a labelled folder or table, without the images that it has learned."""
         root = Path(data).expanduser().resolve()
-        return evaluate_on(root, self._reader, self._answerer(), self.progress)
+        return evaluate_on(root, self._query_reader(), self._answerer(), self.progress)
 
     def add(self, name: str, images: ImagePaths, *, more: bool = False) -> Addition:
         """Learns a new class or, with `more`, further images of a known one."""
@@ -218,7 +190,7 @@ class Classifier:
         if (path := Path(file).expanduser()).suffix.lower() != ".onnx" or path.is_dir():
             raise UserError(f"{path}: give a file name that ends in .onnx.")
         check_replaceable(path, kind="export", force=force)
-        content = export_onnx(self._method, self._backbone, self._answerer(), self._facts)
+        content = export_onnx(self._method, self._embedder.backbone, self._answerer(), self._facts)
         write_output(path, content, "export")
 
     def _answerer(self, top: int = 3, closed: bool = False) -> Answerer:
@@ -226,6 +198,11 @@ class Classifier:
             raise UserError(f"top={top}: ask for one class or more.")
         threshold = None if closed else self.threshold
         return Answerer.of(self._known, self.calibration, threshold, top, self._doubt)
+
+    def _query_reader(self) -> PhotoReader:
+        """A reader for images that are only to be named, which may spare them further views."""
+        is_clear = self._answerer().is_clear if self._facts.spares_views else None
+        return replace(self._reader, is_clear=is_clear)
 
     def _learn_checked(self, known: KnownClasses, name: str, photos: list[Photo]) -> Addition:
         learned_as, moving, warnings = known.learned_as(), defaultdict(list), []
@@ -241,10 +218,17 @@ class Classifier:
             warnings += warn.about_a_new_class(name, photos, known, self.calibration.alike)
         return Addition(name, known.teach(name, photos), warnings, is_new)
 
+    @cached_property
+    def _method(self) -> Method:
+        return stored.read_method(self._facts)
+
     def _reload(self) -> None:
         knowledge = stored.read_knowledge(self.folder)
         head = replace(self._method.make_head({}), state=knowledge.state)
-        self._known = KnownClasses(knowledge.classes, head)
+        self._adopt(KnownClasses(knowledge.classes, head))
+
+    def _adopt(self, known: KnownClasses) -> None:
+        self._known, self._classes = known, known.classes
 
     @contextmanager
     def _changing(self, change: str, photos: Iterable[Photo] = ()) -> Iterator[KnownClasses]:
@@ -258,11 +242,11 @@ class Classifier:
             self._keep_examples(known, photos)
             knowledge = Knowledge(known.classes, known.head.state)
             stored.write_change(self.folder, self._facts, knowledge, change)
-            self._known = known
+            self._adopt(known)
 
     def _keep_examples(self, changed: KnownClasses, photos: Iterable[Photo]) -> None:
         """Stores the first thumbnails of each class, as it is now and as `undo` would have it."""
-        before = stored.read_examples(self.folder)
+        before = read_examples(self.folder)
         available = before | {photo.digest: photo.thumbnail for photo in photos}
         kept: Thumbnails = {}
         for known in self._known.classes + changed.classes:

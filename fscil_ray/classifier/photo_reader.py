@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterable, Iterator, Mapping
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
 from io import BytesIO
 from itertools import islice
@@ -12,8 +12,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from fscil_ray.classifier.embedder import Embedder
-from fscil_ray.classifier.model_folder import Images
+from fscil_ray.classifier.embedder import Embedder, Judge
+from fscil_ray.classifier.model_facts import Images
 from fscil_ray.classifier.thumbnails import THUMBNAIL_SIZE, as_jpeg
 from fscil_ray.common.locations import AnyPath
 from fscil_ray.common.messages import bullets, counted
@@ -55,6 +55,7 @@ class PhotoReader:
     preparation: Images
     settings: DataSettings
     thumbnails: bool = False
+    is_clear: Judge | None = None  # without one, each image gets all its views
     # Images that lie inside a table, and so are no files of their own.
     contents: Mapping[Path, bytes] = field(default_factory=dict)
 
@@ -68,16 +69,15 @@ class PhotoReader:
         """Reads and embeds the files in their order, in constant memory."""
         remaining, readers = iter(files), torch.get_num_threads()
         with ThreadPoolExecutor(readers) as threads:
-            while batch := list(islice(remaining, max(self.embedder.batch_size, readers))):
-                results = list(threads.map(lambda file: self._read(file, leftovers), batch))
-                squares = [result.square for result in results if isinstance(result, _Pixels)]
-                embeddings = iter(self.embedder(np.stack(squares)) if squares else ())
-                yield [
-                    Photo(result.file, result.digest, result.thumbnail, next(embeddings))
-                    if isinstance(result, _Pixels)
-                    else result
-                    for result in results
-                ]
+
+            def start_reading() -> list[Future[_Pixels | Unreadable]]:
+                batch = islice(remaining, max(self.embedder.batch_size, readers))
+                return [threads.submit(self._read, file, leftovers) for file in batch]
+
+            coming = start_reading()
+            while results := [reading.result() for reading in coming]:
+                coming = start_reading()  # these are decoded while the network runs
+                yield self._embedded(results)
 
     def read_all(
         self, files: list[Path], leftovers: Leftovers, board: ProgressBoard
@@ -92,6 +92,16 @@ class PhotoReader:
             count = counted(len(problems), "file")
             raise UserError(f"Nothing was added, as {count} cannot be read:{bullets(problems)}")
         return [result for result in results if isinstance(result, Photo)]
+
+    def _embedded(self, results: list[_Pixels | Unreadable]) -> list[Photo | Unreadable]:
+        squares = [result.square for result in results if isinstance(result, _Pixels)]
+        embeddings = iter(self.embedder(np.stack(squares), self.is_clear) if squares else ())
+        return [
+            Photo(result.file, result.digest, result.thumbnail, next(embeddings))
+            if isinstance(result, _Pixels)
+            else result
+            for result in results
+        ]
 
     def _read(self, file: Path, leftovers: Leftovers) -> _Pixels | Unreadable:
         """Takes the digest and the pixels from one reading, as the file may be changing."""

@@ -5,17 +5,14 @@ class is right.
 """
 
 import math
-from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-import numpy as np
 import torch
 from torch import Tensor
 from torch.nn.functional import binary_cross_entropy, pad
 
 RIVALS = 64  # the best scores that are kept of an image; the others add nothing to a softmax
 SCALE_RANGE = (0.1, 1000)  # times the inverse of the usual lead of the best score over the last
-BINS = 10
 
 
 def nearest_probability(scores: Tensor, scale: float) -> Tensor:
@@ -55,11 +52,3 @@ class Trials:
 
         bounds = [math.log(limit / usual_lead) for limit in SCALE_RANGE]
         return math.exp(minimize_scalar(loss, bounds=bounds, method="bounded").x)
-
-
-def calibration_error(probabilities: Sequence[float], are_right: Sequence[bool]) -> float:
-    """The expected calibration error in points: the mean gap over ten bins of equal width."""
-    given = np.asarray(probabilities)
-    bins = np.minimum((BINS * given).astype(int), BINS - 1)
-    gaps = np.bincount(bins, weights=given - np.asarray(are_right))
-    return float(100 * np.abs(gaps).sum() / len(given))

@@ -236,11 +236,13 @@ def add(
 @commands.command(epilog="Example: fscil classes my-model")
 def classes(model: Model) -> None:
     """List a model's classes, and say if it lacks anything."""
+    from fscil_ray.classifier.stored_model import StoredModel
     from fscil_ray.reporting.console.printing import show
     from fscil_ray.reporting.tables.model_tables import class_table, shortcomings
 
-    classifier = fscil_ray.Classifier(model)
-    show([class_table(classifier), *shortcomings(classifier)])
+    stored = StoredModel(model)
+    stored.check_network()
+    show([class_table(stored), *shortcomings(stored)])
 
 
 @commands.command(epilog="Example: fscil merge my-model 'Daphnia juvenile' 'Daphnia magna'")

@@ -81,7 +81,7 @@ Seconds = Annotated[float, BeforeValidator(_in_seconds), Field(ge=0)]
 Switch = Annotated[bool | None, BeforeValidator(lambda value: None if value == "auto" else value)]
 Device = Literal["auto", "cpu", "cuda"]
 Resize = Literal["pad", "stretch", "crop", "trim"]
-Precision = Literal["auto", "fp32", "bf16", "fp16"]
+Precision = Literal["auto", "fp32", "bf16", "fp16", "int8"]
 Margin = Annotated[dict[str, int | str], BeforeValidator(_by_edge)]
 ValueRange = Annotated[
     Literal["auto", "bits"] | tuple[float, float], BeforeValidator(_black_and_white)

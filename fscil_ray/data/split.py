@@ -2,6 +2,7 @@
 
 from collections import Counter, defaultdict
 from dataclasses import dataclass, field
+from itertools import product
 from typing import Literal
 
 from fscil_ray.data.catalog import Sample
@@ -65,6 +66,13 @@ class Split:
     def queries(self, role: Role) -> LabelledImages:
         held_out = self.holdout.test if role == "test" else self.holdout.validation
         return _labelled({n: held_out.get(c, []) for n, c in enumerate(self.protocol.classes)})
+
+    def usable(self, draws: int) -> set[str]:
+        """The digests of all images that this many draws learn from or are scored on."""
+        later = product(range(1, len(self.protocol.sessions)), range(draws))
+        parts = [self.support(0), self.queries("validation"), self.queries("test")]
+        parts += [self.support(session, draw) for session, draw in later]
+        return {digest for images in parts for digest in images.digests}
 
     def _choose(self, number: int, count: int, purpose: str) -> list[Sample]:
         """A seeded choice that takes a second copy of an image only when nothing else is left."""

@@ -8,8 +8,10 @@ from typing import ClassVar, Literal, Self
 import torch
 from torch import Tensor
 
+from fscil_ray.config.schema import Count
+from fscil_ray.methods.cheapest import CHEAPEST
 from fscil_ray.methods.cosine import Cosine, CosineObjective
-from fscil_ray.methods.method import Circumstances, Method
+from fscil_ray.methods.method import Chooser, Circumstances, Method
 from fscil_ray.training.backbones.backbone import Backbone
 from fscil_ray.training.backbones.descriptors import descriptors
 from fscil_ray.training.objective import Batch, Objective, Task, Terms
@@ -28,9 +30,21 @@ class Calibrated(Method):
 
     head: Literal["own", "calibrated"] = "calibrated"
     finetune: bool = False
+    depth: Count | None = None
 
     def adapted(self, circumstances: Circumstances) -> Self:
         return self.model_copy(update={"head": "calibrated"})  # which is its own
+
+    def takes_shortcuts(self, backbone: str | None) -> bool:
+        is_as_measured = type(self) is Calibrated and self.base_recipe() is None
+        return is_as_measured and backbone in (None, self.default_backbone)
+
+    @property
+    def open_choice(self) -> Chooser | None:
+        return None if self.views or self.depth else CHEAPEST
+
+    def describe(self) -> str:
+        return f"the first {self.depth} blocks" if self.depth else ""
 
     def base_recipe(self) -> Recipe | None:
         return FINE_TUNE if self.finetune else None
@@ -40,6 +54,8 @@ class Calibrated(Method):
         return super().model_settings | {"rotates": self.finetune and self.view_set in TURNS}
 
     def equip(self, backbone: Backbone, classes: int) -> None:
+        if self.depth:
+            backbone.stop_after(self.depth)
         if self.finetune:
             backbone.extra.untuned = backbone.frozen_copy()
 

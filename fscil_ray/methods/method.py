@@ -1,7 +1,8 @@
 """What a method is: its settings, its base stages, its embedding and its head."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import ClassVar, Literal, Self
 
 from torch import Tensor
@@ -16,7 +17,7 @@ from fscil_ray.training.backbones.backbone import Backbone
 from fscil_ray.training.backbones.descriptors import descriptors
 from fscil_ray.training.objective import Objective, Stage, Task
 from fscil_ray.training.recipe import Recipe
-from fscil_ray.training.views.symmetries import Views, symmetric_views
+from fscil_ray.training.views.symmetries import ALL_VIEWS, Views, symmetric_views
 
 # A method's `status`: what it has been checked against.
 MATCHES_CODE = "matched to official code"  # by its numbers in tests/official
@@ -37,6 +38,27 @@ class Circumstances:
     new_classes: int  # how many are to come
     ways: int
     shots: int
+
+
+Measure = Callable[[Backbone, Tensor], Tensor]  # of a batch of (images, 3, H, W)
+
+
+@dataclass(frozen=True)
+class Tryout:
+    """A few images of the base session, for a method to try its settings on."""
+
+    sides: list[int]  # each one's longer side, in pixels as stored
+    labels: Tensor
+    measure: Callable[[Measure], Tensor]  # applies a measure to all of them
+
+
+@dataclass(frozen=True)
+class Chooser:
+    """Turns a tryout at this image size into settings, which include `image_size`."""
+
+    choose: Callable[[Tryout], Settings]
+    image_size: int
+    version: int  # part of a cache key
 
 
 class Method(Section):
@@ -157,6 +179,15 @@ class Method(Section):
         settings = self.model_dump(exclude={"views", "head", *self.head_settings})
         return settings | {f"code of {n}": code for n, code in versions_of(self.own_parts).items()}
 
+    def takes_shortcuts(self, backbone: str | None) -> bool:
+        """Whether, on this pretrained backbone, it is known to bear 8 bits and a first look."""
+        return False
+
+    @property
+    def open_choice(self) -> Chooser | None:
+        """What chooses its size and views from training images, where it takes shortcuts."""
+        return None
+
     @property
     def view_set(self) -> Views:
         return self.views or ("all" if self.head == "calibrated" else "single")
@@ -164,13 +195,23 @@ class Method(Section):
     def descriptors(self, backbone: Backbone, images: Tensor) -> Tensor:
         return descriptors(backbone, images)
 
-    def embed(self, backbone: Backbone, images: Tensor) -> Tensor:
-        of_view = self.descriptors if self.head == "calibrated" else self.features
+    def of_view(self, backbone: Backbone, images: Tensor) -> Tensor:
+        """One pass of the network: (images, 3, H, W) -> (images, N, width)."""
+        compute = self.descriptors if self.head == "calibrated" else self.features
+        return compute(backbone, images)
+
+    def over_views(
+        self, of_view: Callable[[Tensor], Tensor], images: Tensor, part: slice = ALL_VIEWS
+    ) -> Tensor:
+        """Averages `of_view` over this part of each image's views."""
         if self.view_set == "single":
-            return of_view(backbone, images)
-        views = symmetric_views(images, self.view_set)
-        each = normalize(of_view(backbone, views.flatten(0, 1)), dim=-1)
+            return of_view(images)
+        views = symmetric_views(images, self.view_set)[:, part]
+        each = normalize(of_view(views.flatten(0, 1)), dim=-1)
         return each.unflatten(0, (-1, views.shape[1])).mean(1)
+
+    def embed(self, backbone: Backbone, images: Tensor) -> Tensor:
+        return self.over_views(partial(self.of_view, backbone), images)
 
     def make_head(self, extra: Mapping[str, Tensor]) -> PrototypeHead:
         """Builds the head. `extra` is the state of the trained `backbone.extra`."""

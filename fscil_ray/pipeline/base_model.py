@@ -12,6 +12,7 @@ from fscil_ray.common.progress import HELD_OUT, SILENT, ProgressBoard
 from fscil_ray.config.sources import as_flags
 from fscil_ray.errors import Diverged, is_out_of_memory
 from fscil_ray.methods.heads.prototypes import class_means
+from fscil_ray.methods.registry import BUILT_IN
 from fscil_ray.pipeline.acceleration import accelerated, graphs_pay
 from fscil_ray.pipeline.held_out import held_out_accuracy
 from fscil_ray.pipeline.job import Job
@@ -19,6 +20,7 @@ from fscil_ray.pipeline.training_images import training_images
 from fscil_ray.training.backbones.backbone import EXTRA, Backbone, to_unit_range
 from fscil_ray.training.checkpoints import Checkpoint, History
 from fscil_ray.training.compiling import not_compiling
+from fscil_ray.training.hardware import CPU
 from fscil_ray.training.loop import train
 from fscil_ray.training.objective import Task
 from fscil_ray.training.tensors import tensor_bytes, under
@@ -118,6 +120,16 @@ def load_base_model(job: Job, device: torch.device) -> Backbone:
     if job.recipe:
         backbone.load_weights(load_file(job.cache.fetch(job.model_name)))
     return backbone.eval()
+
+
+def base_weights(job: Job) -> dict[str, Tensor]:
+    """The weights of a job's base model. Where a file has them all, no network is built."""
+    if job.recipe:
+        return load_file(job.cache.fetch(job.model_name))
+    if job.backbone.weights and job.method.name in BUILT_IN:  # a user's may add layers
+        return load_file(job.cache.fetch(job.backbone.weights))
+    with torch.random.fork_rng(devices=[]):
+        return load_base_model(job, CPU).weights()
 
 
 def trained_extra(job: Job) -> dict[str, Tensor]:

@@ -27,6 +27,9 @@ def defaults_of(config: Config, method: Method) -> Settings:
     defaults: Settings = GENERAL | official_settings(method, config.protocol.name, config.backbone)
     if method.default_backbone:
         defaults["backbone"] = method.default_backbone
+    is_pretrained = config.pretrained is not False
+    if is_pretrained and method.takes_shortcuts(config.backbone) and method.open_choice:
+        del defaults["image_size"]  # the training images choose it
     if method.learns_in_sessions or config.protocol.index_list:
         defaults["draws"] = 1
     return defaults

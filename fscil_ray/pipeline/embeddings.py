@@ -12,12 +12,15 @@ from torch import Tensor
 from fscil_ray.common.progress import SILENT, Advance, ProgressBoard
 from fscil_ray.errors import Diverged
 from fscil_ray.pipeline.base_model import load_base_model, training_history
-from fscil_ray.pipeline.batching import batch_size, embed_pictures
+from fscil_ray.pipeline.batching import Network, batch_size, embed_pictures
 from fscil_ray.pipeline.job import Job
 from fscil_ray.storage.cache.keys import key_of
 from fscil_ray.training.backbones.backbone import Backbone
+from fscil_ray.training.backbones.int8 import Int8Graph, int8_graph
+from fscil_ray.training.hardware import CPU
 
 SHARD_IMAGES, SHARD_BATCHES = 4096, 256  # what a crash can cost
+TIMED_IMAGES = 8
 
 
 @dataclass(frozen=True)
@@ -42,36 +45,49 @@ def embed(
     """Embeds those of the images that the cache lacks."""
     if not (missing := unembedded(job, digests)):
         return
-    backbone, folder = load_base_model(job, device), _folder(job)
+    network, folder = _network(job, device), _folder(job)
     with board.task(f"Embedding for {job.label}", len(missing)) as advance:
         for chunk in _chunks(
-            missing, min(SHARD_IMAGES, SHARD_BATCHES * batch_size(job.method, backbone))
+            missing, min(SHARD_IMAGES, SHARD_BATCHES * batch_size(job.method, network))
         ):
-            shard = compute_embeddings(job, backbone, chunk, advance)
+            shard = compute_embeddings(job, network, chunk, advance)
             facts = {"digests": " ".join(chunk), "seconds": str(shard.seconds)}
             content = save({"embeddings": shard.values}, facts)
             job.cache.write(f"{folder}/{key_of(chunk)}.safetensors", content)
 
 
 def seconds_to_embed(job: Job, digests: list[str]) -> float:
-    """An estimate for an untrained model on this process's CPU threads, from two batches."""
+    """An estimate for an untrained model on this process's CPU threads, from a few images."""
     with torch.random.fork_rng(devices=[]):
-        backbone = load_base_model(job, torch.device("cpu"))
-    sample = digests[: 2 * batch_size(job.method, backbone)]
-    return compute_embeddings(job, backbone, sample).seconds / len(sample) * len(digests)
+        network = _network(job, CPU)
+    sample = digests[: min(2 * batch_size(job.method, network), TIMED_IMAGES)]
+    return compute_embeddings(job, network, sample).seconds / len(sample) * len(digests)
+
+
+def graph_of(job: Job) -> bytes:
+    """Returns the job's base model as an 8-bit graph, which is exported only once."""
+    if not job.cache.has(name := f"graphs/{job.model_key}-{job.method.head}.onnx"):
+        with torch.random.fork_rng(devices=[]):
+            job.cache.write(name, int8_graph(load_base_model(job, CPU), job.method.of_view))
+    return job.cache.fetch(name).read_bytes()
+
+
+def _network(job: Job, device: torch.device) -> Network:
+    return Int8Graph(graph_of(job)) if job.number_format == "int8" else load_base_model(job, device)
 
 
 def compute_embeddings(
-    job: Job, backbone: Backbone, digests: list[str], advance: Advance = lambda steps=1: None
+    job: Job, network: Network, digests: list[str], advance: Advance = lambda steps=1: None
 ) -> Embeddings:
-    """Embeds the images with this backbone and times that, without using the cache."""
-    read, size = job.pack.open(job.cache), batch_size(job.method, backbone)
-    if backbone.mean.is_cuda:  # a card's first pass in a new shape mostly loads kernels
-        embed_pictures(job.method, backbone, read(digests[:size]))
+    """Embeds the images with this network and times that, without using the cache."""
+    read, size = job.pack.open(job.cache), batch_size(job.method, network)
+    # A card's first pass in a new shape mostly loads kernels.
+    if isinstance(network, Backbone) and network.mean.is_cuda:
+        embed_pictures(job.method, network, read(digests[:size]))
     batches, paces = [], list[float]()
     for batch in _chunks(digests, size):
         started = time.perf_counter()
-        batches.append(embed_pictures(job.method, backbone, read(batch)))
+        batches.append(embed_pictures(job.method, network, read(batch)))
         if len(batch) == size or not paces:  # a short last batch has a shape and pace of its own
             paces.append((time.perf_counter() - started) / len(batch))
         advance(len(batch))

@@ -1,10 +1,11 @@
 """A job: one method and seed, with everything needed to train, embed and score it."""
 
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property
 
 from fscil_ray.config.schema import Device, Precision
+from fscil_ray.config.sources import Settings
 from fscil_ray.data.pack import Pack
 from fscil_ray.data.split import LabelledImages, Role, Split
 from fscil_ray.methods.method import Method
@@ -33,6 +34,7 @@ class Job:
     whole_pack: Pack | None  # to train on, where `pack` has only the middle of each picture
     cache: Cache
     validates_epochs: bool = False  # whether each epoch's terms include a held-out accuracy
+    chosen: Settings = field(default_factory=dict)  # by training images, as they were left open
     on_gpu: bool = False  # what `device` comes to on the nodes at hand
     number_format: NumberFormat = "fp32"  # and `precision`
     debugging: bool = False  # its code meets only real tensors, so its memory is not estimated
@@ -40,11 +42,19 @@ class Job:
 
     def suited_to(self, nodes: Sequence[Node]) -> "Job":
         """Returns this job with `auto` decided for these nodes."""
-        on_gpu = wants_gpu(self.device, nodes)
+        on_gpu = self.precision != "int8" and wants_gpu(self.device, nodes)
         chosen = number_format(self.precision, self.device, nodes)
+        if self.takes_shortcuts and not on_gpu:
+            chosen = "int8"
         if (on_gpu, chosen) == (self.on_gpu, self.number_format):
             return self  # which remembers its key
         return replace(self, on_gpu=on_gpu, number_format=chosen)
+
+    @property
+    def takes_shortcuts(self) -> bool:
+        """Whether a CPU embeds in 8 bits, and its saved model spares clear images further views."""
+        is_allowed = self.precision in ("auto", "int8") and bool(self.backbone.weights)
+        return is_allowed and self.method.takes_shortcuts(self.backbone.name)
 
     @property
     def seed(self) -> int:

@@ -9,13 +9,13 @@ import torch
 
 from fscil_ray.common.progress import SILENT, ProgressBoard
 from fscil_ray.config.schema import Config, ProtocolSettings, Resize
-from fscil_ray.config.sources import Settings
+from fscil_ray.config.sources import Settings, override
 from fscil_ray.data.catalog import Catalog, as_listed
 from fscil_ray.data.copies.originals import COPIES, cached_originals
 from fscil_ray.data.holdout import Holdout
 from fscil_ray.data.images.squares import CUTTING, DEPTH_VERSION
 from fscil_ray.data.pack import Pack, Watch, build_pack
-from fscil_ray.data.protocol import Protocol, given_values, has_published_split, resolve_protocol
+from fscil_ray.data.protocol import Protocol, has_published_split, resolve_protocol
 from fscil_ray.data.split import Split
 from fscil_ray.errors import UserError
 from fscil_ray.methods.method import Circumstances, Method
@@ -27,6 +27,7 @@ from fscil_ray.methods.registry import (
     keys_checked_against,
 )
 from fscil_ray.pipeline import difficulty
+from fscil_ray.pipeline.choosing import Choosing
 from fscil_ray.pipeline.defaults import defaults_of, for_method
 from fscil_ray.pipeline.job import Job
 from fscil_ray.plugins.own_parts import versions_of
@@ -63,6 +64,7 @@ class Planner:
     nodes: Callable[[], Sequence[Node]] = field(default_factory=lambda: cache(_this_machine))
     _backbones: dict[tuple, BackboneSpec] = field(default_factory=dict)
     _packs: dict[tuple, Pack] = field(default_factory=dict)
+    _choices: dict[tuple, Settings] = field(default_factory=dict)
     _checked_crops: set[tuple] = field(default_factory=set)
     _grey: dict[str, bool] = field(default_factory=dict)
     _own_parts: dict[str, str] = field(default_factory=dict)  # the versions of those in use
@@ -72,24 +74,19 @@ class Planner:
         """Returns a planner with this one's packs, which has met no weights or users' code yet."""
         return replace(self, _backbones={}, _own_parts={})
 
-    def protocol(
-        self, settings: ProtocolSettings, image_size: int | None = None
-    ) -> tuple[Protocol, Holdout]:
-        """Returns the protocol, and each class's training and test images under it.
+    def protocol(self, settings: ProtocolSettings) -> tuple[Protocol, Holdout]:
+        """Returns the protocol, and each class's training and test images under it."""
+        return resolve_protocol(settings, self.to_split(settings), self._difficulty)
 
-        With the `image_size` of the jobs to come, one decoding serves them and the split.
-        """
-        return resolve_protocol(settings, self.to_split(settings, image_size), self._difficulty)
-
-    def to_split(self, settings: ProtocolSettings, image_size: int | None = None) -> Catalog:
+    def to_split(self, settings: ProtocolSettings) -> Catalog:
         """The catalog with its altered copies marked, unless its split is a published one."""
-        resize = given_values(settings)["resize"]
-        if has_published_split(settings, self.catalog):
-            return self.catalog
-        return self.with_copies(image_size, resize)
+        return self.catalog if has_published_split(settings, self.catalog) else self.with_copies()
 
-    def with_copies(self, image_size: int | None, resize: Resize) -> Catalog:
-        """The catalog with its mirrored, turned and re-saved copies marked."""
+    def with_copies(self, image_size: int | None = None, resize: Resize = "pad") -> Catalog:
+        """The catalog with its mirrored, turned and re-saved copies marked.
+
+        With an `image_size`, one decoding serves the search and a pack of all the images.
+        """
 
         def pack_first(watch: Watch) -> None:
             if image_size:
@@ -100,7 +97,10 @@ class Planner:
             self._originals = found
         return self.catalog.with_originals(self._originals)
 
-    def jobs(self, config: Config, protocol: Protocol, holdout: Holdout) -> list[Job]:
+    def jobs(
+        self, config: Config, protocol: Protocol, holdout: Holdout, packs_all: bool = False
+    ) -> list[Job]:
+        """Plans each method and seed. With `packs_all`, other splits can use the same pack."""
         shuffles = config.protocol.shuffle_classes
         splits = [
             Split(protocol.shuffled(holdout, seed) if shuffles else protocol, holdout, seed)
@@ -109,18 +109,24 @@ class Planner:
         return [
             job
             for method in build_methods(config.method)
-            for job in self._seeds(for_method(config, method), method, splits)
+            for job in self._seeds(for_method(config, method), method, splits, packs_all)
         ]
 
-    def _seeds(self, config: Config, method: Method, splits: list[Split]) -> Iterator[Job]:
+    def _seeds(
+        self, config: Config, method: Method, splits: list[Split], packs_all: bool
+    ) -> Iterator[Job]:
+        chosen = {} if config.image_size else self._choice(config, method, splits[0])
+        config = override(config, chosen) if chosen else config
         assert config.backbone and config.image_size and config.draws
         protocol, size = splits[0].protocol, config.image_size
-        backbone = self.backbone(config.backbone, config.pretrained, size)
-        backbone = backbone.normalising_by(config.mean, config.std)
-        pack = self.pack(size, protocol.resize)
+        backbone = self._backbone_of(config, size)
+        grey_sample, used = _grey_sample(splits[0], method), None
+        if not (packs_all or method.learns_in_sessions or method.takes_all_images):
+            used = frozenset(grey_sample).union(*(split.usable(config.draws) for split in splits))
+        pack = self.pack(size, protocol.resize, used)
         circumstances = Circumstances(
             size,
-            self._mostly_grey(pack, splits[0].holdout, protocol),
+            self._mostly_grey(pack, grey_sample),
             protocol.replay,
             bool(backbone.weights),
             protocol.base_classes,
@@ -132,9 +138,12 @@ class Planner:
         method = build_method(method.name, config.method).adapted(circumstances)
         self._own_parts |= versions_of([backbone.name, *method.own_parts])
         self._check_crops(backbone, method)
+        _check_precision(config, method, backbone)
         usual, whole_pack = defaults_of(config, method), None
         if protocol.resize in CUTTING and method.base_recipe():
-            whole_pack = self.pack(min(2 * size, size + WHOLE_MARGIN), "stretch", for_training=True)
+            marked = frozenset(s.digest for s in self.catalog.samples if s.side != "test")
+            whole_size = min(2 * size, size + WHOLE_MARGIN)
+            whole_pack = self.pack(whole_size, "stretch", marked & used if used else marked)
         for split in splits:
             yield Job(
                 method,
@@ -152,6 +161,7 @@ class Planner:
                 whole_pack,
                 self.cache,
                 bool(config.validation_curve),
+                chosen,
             ).suited_to(self.nodes())
 
     @property
@@ -184,19 +194,37 @@ class Planner:
         return self._backbones[key]
 
     def pack(
-        self, size: int, resize: Resize, for_training: bool = False, watch: Watch | None = None
+        self,
+        size: int,
+        resize: Resize,
+        only: frozenset[str] | None = None,
+        watch: Watch | None = None,
     ) -> Pack:
-        """Returns the pack of this size and rule, decoding the images if need be.
-
-        With `for_training`, it leaves out the images that the data marks as test images.
-        """
-        if (key := (size, resize, for_training)) not in self._packs:
-            samples = [s for s in self.catalog.samples if not (for_training and s.side == "test")]
+        """Returns a pack of this size and rule, of all images or at least of these digests."""
+        if whole := self._packs.get((size, resize, None)):
+            return whole
+        if (key := (size, resize, only)) not in self._packs:
+            samples = [s for s in self.catalog.samples if only is None or s.digest in only]
             catalog = replace(self.catalog, samples=samples)
             self._packs[key] = build_pack(
                 catalog, size, resize, self.cache, self.board, self.cores, watch
             )
         return self._packs[key]
+
+    def _backbone_of(self, config: Config, size: int) -> BackboneSpec:
+        assert config.backbone
+        backbone = self.backbone(config.backbone, config.pretrained, size)
+        return backbone.normalising_by(config.mean, config.std)
+
+    def _choice(self, config: Config, method: Method, split: Split) -> Settings:
+        """The settings that the base session's images choose, once for all of a sweep's trials."""
+        chooser = method.open_choice
+        assert chooser, "only such a method has no default size"
+        spec = self._backbone_of(config, chooser.image_size)
+        if (key := (spec.identity, split.protocol.resize)) not in self._choices:
+            choosing = Choosing(self.catalog, spec, split, self.cache, self.board, self.cores)
+            self._choices[key] = choosing.choice(chooser, config.device)
+        return self._choices[key]
 
     def _difficulty(self, name: str, holdout: Holdout, classes: list[str]) -> dict[str, float]:
         spec = resolve_backbone(name, None, difficulty.IMAGE_SIZE, self.cache)
@@ -213,16 +241,29 @@ class Planner:
                 check_crop_size(backbone, size, keys_checked_against("image_size"))
                 self._checked_crops.add((backbone.identity, size))
 
-    def _mostly_grey(self, pack: Pack, holdout: Holdout, protocol: Protocol) -> bool:
-        """Judged on the base classes' training images alone."""
-        base = protocol.classes[: protocol.base_classes]
-        digests = sorted(s.digest for label in base for s in holdout.train[label])[:GREY_SAMPLE]
+    def _mostly_grey(self, pack: Pack, digests: list[str]) -> bool:
         if (key := key_of(pack.key, digests)) not in self._grey:
             pixels = pack.open(self.cache)(digests)[:, ::4, ::4]
             # The most coloured hundredth decides, as a specimen may be small on a white ground.
             spreads = np.quantile(np.ptp(pixels, axis=-1), 0.99, axis=(1, 2))
             self._grey[key] = bool(np.median(spreads) <= GREY_SPREAD)
         return self._grey[key]
+
+
+def _check_precision(config: Config, method: Method, backbone: BackboneSpec) -> None:
+    suits_int8 = backbone.weights and method.takes_shortcuts(backbone.name)
+    if config.precision == "int8" and not suits_int8:
+        raise UserError(
+            f"precision=int8 does not suit {method.full_name} on {backbone.name}. It is for the "
+            "default method, untrained and on its own pretrained backbone."
+        )
+
+
+def _grey_sample(split: Split, method: Method) -> list[str]:
+    """Some of the base classes' training images. Any seed's will do for a method that trains."""
+    base = split.protocol.classes[: split.protocol.base_classes]
+    of_any_seed = (sample.digest for label in base for sample in split.holdout.train[label])
+    return sorted(of_any_seed if method.base_recipe() else split.support(0).digests)[:GREY_SAMPLE]
 
 
 def _recipe(

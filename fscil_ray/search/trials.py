@@ -68,7 +68,8 @@ class TrialPlanner:
 
     def jobs(self, point: Settings, role: Role = "validation") -> list[Job]:
         config = self.config(point)
-        return self.job_planner.jobs(config, *self._task(self._protocol(config), role))
+        protocol, holdout = self._task(self._protocol(config), role)
+        return self.job_planner.jobs(config, protocol, holdout, packs_all=True)
 
     @property
     def uses_groups(self) -> bool:

@@ -8,7 +8,7 @@ from fscil_ray.config.schema import Config, ProtocolSettings
 from fscil_ray.data.holdout import Holdout, reserve_validation
 from fscil_ray.data.protocol import Protocol
 from fscil_ray.errors import UserError
-from fscil_ray.pipeline.planner import Planner, first_image_size
+from fscil_ray.pipeline.planner import Planner
 
 
 def mock_protocol(protocol: Protocol, classes: int) -> Protocol:
@@ -28,7 +28,7 @@ def mock_protocol(protocol: Protocol, classes: int) -> Protocol:
 
 def protocol_of_run(planner: Planner, config: Config) -> tuple[Protocol, Holdout]:
     """Plans a run's protocol. It reserves validation images only for `validation_curve`."""
-    protocol, holdout = planner.protocol(config.protocol, first_image_size(config))
+    protocol, holdout = planner.protocol(config.protocol)
     if config.validation_curve:
         holdout = with_validation(holdout, protocol, config.protocol)
     return protocol, holdout

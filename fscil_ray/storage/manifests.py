@@ -37,7 +37,8 @@ class MethodFacts(BaseModel):
     version: int | str = 1  # of its code
     backbone: str | None = None
     pretrained: bool | None = None
-    precision: Literal["fp32", "bf16", "fp16"] | None = None
+    image_size: int | None = None
+    precision: Literal["fp32", "bf16", "fp16", "int8"] | None = None
     trains_in_sessions: bool = False
     settings: dict[str, Any] = {}
     train: dict[str, Any] | None = None  # its recipe, if it trains

@@ -15,7 +15,6 @@ from fscil_ray.errors import UserError
 from fscil_ray.storage.exclusion import sole_writer
 from fscil_ray.storage.manifests import MANIFEST, Kind, read_manifest
 
-FORMAT_VERSIONS = {"model": 2}
 LOG, CURVES, PLUGINS = "ray.log", "curves", "plugins"
 # Release 0.2 stored these for settings that a user had left open.
 ONCE_FILLED_IN = {"train.momentum": 0.9, "train.weight_decay": 5e-4}

@@ -13,7 +13,7 @@ from fscil_ray.config.schema import Device, Precision
 from fscil_ray.errors import describe
 from fscil_ray.training.compiling import missing_compiler
 
-NumberFormat = Literal["fp32", "bf16", "fp16"]
+NumberFormat = Literal["fp32", "bf16", "fp16", "int8"]
 
 CPU = torch.device("cpu")
 CONTEXT_BYTES = 0.6e9  # what each process takes of a card before it holds any tensor

@@ -1,6 +1,5 @@
 """Named tensors, as they go into and come out of safetensors files."""
 
-import zlib
 from collections.abc import Mapping
 
 import torch
@@ -13,15 +12,6 @@ def tensor_bytes(tensors: Mapping[str, Tensor], **metadata: str) -> bytes:
     plain = torch.contiguous_format  # safetensors takes neither channels-last nor shared memory
     copies = {name: t.detach().cpu().clone(memory_format=plain) for name, t in tensors.items()}
     return save(copies, metadata or None)
-
-
-def checksum(tensors: Mapping[str, Tensor]) -> int:
-    """Returns a checksum of the tensors' names and values."""
-    total = 0
-    for name in sorted(tensors):
-        values = tensors[name].detach().cpu().contiguous().flatten().view(torch.uint8)
-        total = zlib.crc32(values.numpy().data, zlib.crc32(name.encode(), total))
-    return total
 
 
 def blank_weights(weights: Mapping[str, Tensor], initial: Mapping[str, Tensor]) -> list[str]:

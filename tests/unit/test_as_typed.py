@@ -8,7 +8,7 @@ import torch
 from pyarrow import parquet
 
 import fscil_ray
-from fscil_ray.classifier.calibration import Evidence
+from fscil_ray.classifier.evidence import Evidence
 from fscil_ray.config.schema import ProtocolSettings
 from fscil_ray.config.sources import build_config, flatten, parse_assignments, read_yaml
 from fscil_ray.data.protocol import resolve_protocol

@@ -16,7 +16,8 @@ from safetensors.torch import load_file
 
 import fscil_ray
 from fscil_ray import Classifier, UserError
-from fscil_ray.classifier.calibration import FITTED, Calibration, Evidence
+from fscil_ray.classifier.calibration import FITTED, Calibration
+from fscil_ray.classifier.evidence import Evidence
 from fscil_ray.classifier.folds import folds
 from fscil_ray.config.schema import Reading
 from fscil_ray.data.catalog import Sample

@@ -9,7 +9,7 @@ import torch
 from PIL import Image, ImageDraw
 
 import fscil_ray
-from fscil_ray.classifier.calibration import Pool
+from fscil_ray.classifier.evidence import Pool
 from fscil_ray.config.schema import DataSettings, ProtocolSettings
 from fscil_ray.data import reading
 from fscil_ray.data.catalog import read_catalog
@@ -96,7 +96,8 @@ def test_copies_stay_on_one_side_and_a_cached_command_decodes_nothing(copied, se
     decoded, decode = [], reading.decode_for
     monkeypatch.setattr(reading, "decode_for", lambda *given: decoded.append(1) or decode(*given))
     settings, planner = ProtocolSettings(seed=seed), Planner(read_catalog(copied), Cache.open())
-    protocol, holdout = planner.protocol(settings, image_size=16)
+    planner.with_copies(image_size=16)
+    protocol, holdout = planner.protocol(settings)
     planner.pack(16, protocol.resize)
     train, test = pictures_of(holdout.train), pictures_of(holdout.test)
     assert (len(train), len(test), len(train | test), len(decoded)) == (18, 6, 24, 72)

@@ -12,9 +12,11 @@ from sklearn.metrics import balanced_accuracy_score, confusion_matrix
 
 import fscil_ray
 from fscil_ray import Classifier, UserError
-from fscil_ray.classifier.calibration import FITTED, Evidence
+from fscil_ray.classifier.assessment import calibration_error
+from fscil_ray.classifier.calibration import FITTED
+from fscil_ray.classifier.evidence import Evidence
 from fscil_ray.classifier.folds import folds, folds_for_a_head
-from fscil_ray.classifier.probability import Trials, calibration_error, nearest_probability
+from fscil_ray.classifier.probability import Trials, nearest_probability
 from fscil_ray.data.catalog import Sample
 from fscil_ray.data.split import LabelledImages
 from fscil_ray.methods.heads.whitened import CalibratedHead

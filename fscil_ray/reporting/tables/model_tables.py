@@ -6,20 +6,20 @@ from rich.console import RenderableType
 
 from fscil_ray.classifier.assessment import Evaluation
 from fscil_ray.classifier.calibration import LEAST_IMAGES
-from fscil_ray.classifier.model import Classifier
+from fscil_ray.classifier.stored_model import StoredModel
 from fscil_ray.common.messages import counted
 from fscil_ray.reporting.tables.table import Measure, Table, table
 
 MOST_PAIRS, MOST_SUSPECTS = 10, 20
 
 
-def class_table(model: Classifier) -> Table:
+def class_table(model: StoredModel) -> Table:
     """Tabulates a model's classes."""
     title = f"{len(model.classes)} classes in {model.folder.name}"
     return table(title, ["class", "images"], model.classes.items())
 
 
-def shortcomings(model: Classifier, *, closed: bool = False, examples: bool = True) -> list[str]:
+def shortcomings(model: StoredModel, *, closed: bool = False, examples: bool = True) -> list[str]:
     """Says what the model lacks. With `closed` it needs no threshold."""
     notes = []
     if model.threshold is None:
@@ -38,7 +38,7 @@ def shortcomings(model: Classifier, *, closed: bool = False, examples: bool = Tr
     return notes
 
 
-def fit_summary(model: Classifier) -> Iterator[RenderableType]:
+def fit_summary(model: StoredModel) -> Iterator[RenderableType]:
     """Yields how the model did on held-out images, and what it lacks."""
     held_out, found = model.held_out, model.calibration
     if held_out and model.classes.keys() >= held_out.taken_for.keys():
@@ -87,7 +87,7 @@ def evaluation_summary(found: Evaluation) -> Iterator[RenderableType]:
         )
 
 
-def _fitted_classes(model: Classifier, held_out: Evaluation) -> Table:
+def _fitted_classes(model: StoredModel, held_out: Evaluation) -> Table:
     counts, accuracy = model.classes, held_out.class_accuracy
     names = sorted(counts, key=lambda name: accuracy.get(name, -1))
     return table(

@@ -1,5 +1,6 @@
 """The backbone as methods see it: images in, feature maps and pooled features out."""
 
+import sys
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from copy import deepcopy
@@ -53,6 +54,10 @@ class BackboneSpec:
     def takes_one_size(self) -> bool:
         return "img_size" in self.options and "dynamic_img_size" not in self.options
 
+    @property
+    def is_vit(self) -> bool:
+        return "dynamic_img_size" in self.options
+
     def build(
         self, weights: Path | None, device: torch.device, number_format: NumberFormat = "fp32"
     ) -> "Backbone":
@@ -61,7 +66,7 @@ class BackboneSpec:
             network.load_state_dict(load_file(weights))
         if device.type == "cuda":
             use_block_stem(network)
-        if number_format != "fp32":
+        if number_format in HALF_TYPES:
             guard_single_pixels(network)
         backbone = Backbone(network, self, number_format).to(device)
         for parameter in backbone.parameters():
@@ -106,6 +111,7 @@ class Backbone(nn.Module):
     def __init__(self, network: Any, spec: BackboneSpec, number_format: NumberFormat) -> None:
         super().__init__()
         self.network, self.spec, self.number_format = network, spec, number_format
+        self.last_block = sys.maxsize  # after which the network stops
         self.extra: Any = nn.Module()  # a method's own layers, which are saved with the network
         self.register_buffer("mean", torch.tensor(spec.mean)[:, None, None], persistent=False)
         self.register_buffer("std", torch.tensor(spec.std)[:, None, None], persistent=False)
@@ -144,11 +150,19 @@ class Backbone(nn.Module):
         if not hasattr(network, "forward_intermediates"):
             maps = self.feature_maps(normalised)
             return self.pool(maps), maps.float()
-        stage = round(depth * len(network.feature_info)) - 1
+        stage = min(round(depth * len(network.feature_info)), self.last_block) - 1
         with self._autocast():
             channels_last = normalised.contiguous(memory_format=torch.channels_last)
             last, [maps] = network.forward_intermediates(channels_last, indices=[stage], norm=True)
         return self.pool(last), maps.float()
+
+    def stop_after(self, blocks: int) -> None:
+        """Drops a ViT's later blocks."""
+        had = len(self.network.blocks) if self.spec.is_vit else 0
+        if blocks > had:
+            problem = f"has {had} blocks" if had else "is not a ViT"
+            raise UserError(f"{self.spec.name} {problem}, so it cannot stop after block {blocks}.")
+        self.network.blocks, self.last_block = self.network.blocks[:blocks], blocks
 
     def positions(self, maps: Tensor) -> Tensor:
         """A last map or token sequence as (images, positions, channels)."""
@@ -195,6 +209,7 @@ class Backbone(nn.Module):
     def frozen_copy(self) -> "Backbone":
         """Returns a copy of the network alone, which never trains."""
         copy = _Frozen(deepcopy(self.network), self.spec, self.number_format)
+        copy.last_block = self.last_block
         return copy.to(self.mean.device).requires_grad_(False).eval()
 
     @contextmanager
@@ -224,7 +239,7 @@ class Backbone(nn.Module):
                 norm.track_running_stats = True
 
     def _autocast(self) -> AbstractContextManager:
-        if self.number_format == "fp32":
+        if self.number_format not in HALF_TYPES:
             return nullcontext()
         return torch.autocast(self.mean.device.type, HALF_TYPES[self.number_format])
 

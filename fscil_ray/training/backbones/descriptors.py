@@ -18,6 +18,11 @@ def descriptors(backbone: Backbone, images: Tensor) -> Tensor:
     pooled, maps = backbone.pooled_and_maps(images, DEPTH)
     if maps.ndim != 4:  # tokens, from a network that does not say where they lie
         return normalize(pooled)[:, None]
+    return joined_descriptor(pooled, maps, images)
+
+
+def joined_descriptor(pooled: Tensor, maps: Tensor, images: Tensor) -> Tensor:
+    """Joins pooled features with the mean and deviation of (images, channels, H, W) maps."""
     weights = object_weights(images, maps.shape[-2:])
     parts = [pooled, (maps * weights).sum((-2, -1)), maps.std((-2, -1), correction=0)]
     return normalize(torch.cat([normalize(part) for part in parts], 1))[:, None]

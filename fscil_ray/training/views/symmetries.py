@@ -10,6 +10,7 @@ from fscil_ray.training.views.crops import Uniform
 Views = Literal["all", "rotations", "upright", "single"]
 
 TURNS: dict[Views, range] = {"all": range(4), "rotations": range(4)}
+ALL_VIEWS = slice(None)
 MIRRORED = ("all", "upright")
 
 
@@ -25,6 +26,13 @@ def view_count(views: Views) -> int:
     """Returns how many views of an image this setting gives."""
     turns = len(TURNS.get(views, [0]))
     return 2 * turns if views in MIRRORED else turns
+
+
+def doubling_parts(views: Views) -> list[slice]:
+    """Divides an image's views into the first, and parts that each double the count so far."""
+    count = view_count(views)
+    strides = [stride for stride in (8, 4, 2) if stride <= count]
+    return [slice(1), *(slice(stride // 2, None, stride) for stride in strides)]
 
 
 def freely_rotated(images: Tensor, uniform: Uniform) -> Tensor:
