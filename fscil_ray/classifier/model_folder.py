@@ -19,6 +19,7 @@ from fscil_ray.common.locations import Location
 from fscil_ray.common.locks import lock_at
 from fscil_ray.config.schema import MethodSettings, Pixels, Reading, Resize
 from fscil_ray.errors import UserError, describe
+from fscil_ray.methods.first_session import equip
 from fscil_ray.methods.heads.prototypes import State
 from fscil_ray.methods.method import Method
 from fscil_ray.methods.registry import build_methods
@@ -188,7 +189,7 @@ def read_backbone(folder: Path, facts: Facts, method: Method) -> Backbone:
     spec = BackboneSpec(network.name, images.size, options, network.width, images.mean, images.std)
     with _naming_damage(folder / BACKBONE), torch.random.fork_rng(devices=[]):
         backbone = spec.build(None, torch.device("cpu"))
-        method.equip(backbone, facts.base_classes)
+        equip(method, backbone, facts.base_classes)
         weights = _checked_tensors(folder / BACKBONE)
         if blank := blank_weights(weights, backbone.network.state_dict()):
             raise ValueError(f"'{blank[0]}' holds only zeros")

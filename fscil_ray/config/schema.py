@@ -19,6 +19,11 @@ def _not_a_truth_value(value: Any) -> Any:
     return value
 
 
+def true_as(number: float) -> BeforeValidator:
+    """For a number that may also be given as `true`, or as `false` for zero."""
+    return BeforeValidator(lambda value: number * value if isinstance(value, bool) else value)
+
+
 def _in_seconds(value: Any) -> Any:
     part = r"(\d+\.?\d*) *([smhd]) *"
     if not isinstance(value, str) or value.replace(".", "", 1).isdigit():

@@ -12,6 +12,7 @@ from torch.nn.functional import normalize, relu
 
 from fscil_ray.config.schema import Positive
 from fscil_ray.methods.cosine import masked_mean
+from fscil_ray.methods.heads.kinship import Calibration, class_covariances, of_kin
 from fscil_ray.methods.heads.prototypes import PrototypeHead, State, class_means
 from fscil_ray.methods.method import MATCHES_CODE, Method
 
@@ -22,13 +23,18 @@ class Fecam(Method):
     status: ClassVar[str] = MATCHES_CODE
     stores: ClassVar[str] = "a mean and a square matrix a class"
     departures: ClassVar[str] = (
-        "no base training; shrunk once, by 100; a one-image class borrows the base covariance"
+        "an adapter only with `method.adapter`; shrunk once, by 100; a one-image class borrows "
+        "the base covariance"
     )
-    head_settings: ClassVar[set[str]] = {"shrinkage"}
+    head_settings: ClassVar[set[str]] = {"shrinkage", "calibration"}
+    add_ons: ClassVar[set[str]] = Method.add_ons | {"calibration"}
 
     shrinkage: Positive = 100.0
+    calibration: Calibration = 0
 
     def own_head(self) -> PrototypeHead:
+        if self.calibration:
+            return KindredFecamHead(shrinkage=self.shrinkage, shift=self.calibration)
         return FecamHead(shrinkage=self.shrinkage)
 
 
@@ -53,8 +59,8 @@ class FecamHead(PrototypeHead):
             self.state["usual"] = (
                 residuals.T @ residuals / max(1, len(labels) - len(labels.unique()))
             )
-        members = (residuals[labels == label] for label in labels.unique())
-        spreads = (r.T @ r / (len(r) - 1) if r.any() else self.state["usual"] for r in members)
+        own = class_covariances(vectors, labels)
+        spreads = (spread if spread.any() else self.state["usual"] for spread in own)
         return {
             "prototypes": normalize(self.project(class_means(embeddings, labels)), dim=-1),
             "whitenings": torch.stack([self._whitening(spread.double()) for spread in spreads]),
@@ -77,3 +83,34 @@ class FecamHead(PrototypeHead):
         correlation = shrunk / shrunk.diag().outer(shrunk.diag()).sqrt()
         root = torch.linalg.cholesky(correlation, upper=True)
         return torch.linalg.solve_triangular(root, identity, upper=True).float()
+
+
+@dataclass(kw_only=True)
+class KindredFecamHead(FecamHead):
+    """C-FeCAM. Its authors take no roots, and shrink by `shrinkage` times the identity."""
+
+    shift: float
+
+    def peak_bytes(self, classes: int, images: int, width: int) -> float:
+        return 2 * super().peak_bytes(classes, images, width)
+
+    def learn(self, embeddings: Tensor, labels: Tensor) -> State:
+        means = normalize(class_means(embeddings[:, 0], labels))
+        covariances = class_covariances(embeddings[:, 0], labels)
+        if self.classes:
+            kin, spread = of_kin(means, self.state["base_means"], self.state["base_covariances"])
+            means = normalize(means.lerp(normalize(kin), self.shift))
+            covariances = covariances + spread
+        else:
+            self.state |= {"base_means": means, "base_covariances": covariances}
+        whitenings = [self._whitening(covariance.double()) for covariance in covariances]
+        return {"prototypes": means[:, None], "whitenings": torch.stack(whitenings)}
+
+    def project(self, embeddings: Tensor) -> Tensor:
+        return embeddings
+
+    def _whitening(self, covariance: Tensor) -> Tensor:
+        """By the correlations between the shrunk matrix's rows, which lack one direction."""
+        shrunk = covariance + self.shrinkage * torch.eye(len(covariance), device=covariance.device)
+        sizes, directions = torch.linalg.eigh(shrunk.corrcoef())
+        return (directions[:, 1:] / sizes[1:].sqrt()).float()

@@ -80,7 +80,7 @@ class FsllHead(PrototypeHead):
 class FsllObjective(CosineObjective):
     def __init__(self, backbone: Backbone, method: Fsll, old_prototypes: Tensor) -> None:
         super().__init__(backbone, method, old_prototypes)
-        self.free = [weight for weight in backbone.parameters() if weight.ndim > 1]
+        self.free = [w for w in backbone.parameters() if w.ndim > 1 and w.requires_grad]
         self.before = [weight.detach().clone() for weight in self.free]
 
     def groups(self) -> Groups:

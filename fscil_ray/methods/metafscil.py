@@ -183,7 +183,8 @@ class MetafscilObjective(CroppingObjective):
     def adapted(self, network: Gated, old: Tensor, support: Tensor) -> tuple[State, Tensor]:
         """What a session would make of the weights. Their gradient passes straight through it."""
         images, labels, scale = support.flatten(0, 1), _labels_of(support), self.method.scale
-        start = dict(self.backbone.network.named_parameters("backbone.network"))
+        named = self.backbone.network.named_parameters("backbone.network")
+        start = {name: weight for name, weight in named if weight.requires_grad}
         with torch.no_grad():
             features = network(images)
         means = features.unflatten(0, support.shape[:2]).mean(1)

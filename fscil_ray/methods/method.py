@@ -2,12 +2,13 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from typing import ClassVar, Literal, Self
+from typing import Annotated, Any, ClassVar, Literal, Self
 
+from pydantic import Field, model_serializer
 from torch import Tensor
 from torch.nn.functional import normalize
 
-from fscil_ray.config.schema import Section
+from fscil_ray.config.schema import Section, Whole, true_as
 from fscil_ray.config.sources import Settings
 from fscil_ray.methods.heads.prototypes import PrototypeHead
 from fscil_ray.methods.heads.whitened import CalibratedHead
@@ -58,9 +59,16 @@ class Method(Section):
     band_cutoff: ClassVar[str | None] = None  # the setting that divides frequencies, for reports
     has_session_training: ClassVar[bool] = False
     replays: ClassVar[bool] = False  # whether a session reads images of earlier ones
+    # Settings that keys and files name only when they are on, so that those without still match.
+    add_ons: ClassVar[set[str]] = {"adapter"}
 
     views: Views | None = None
     head: Literal["own", "calibrated"] = "own"
+    adapter: Annotated[Whole, Field(ge=0, le=4096), true_as(64)] = 0  # its width
+
+    @model_serializer(mode="wrap")
+    def _without_idle_add_ons(self, dump: Any) -> dict[str, Any]:
+        return {k: v for k, v in dump(self).items() if v or k not in self.add_ons}
 
     def adapted(self, circumstances: Circumstances) -> Self:
         """Returns this method with its open settings filled."""
@@ -131,9 +139,10 @@ class Method(Section):
     @property
     def full_name(self) -> str:
         """The name, with any part that is not the method's own."""
-        if self.head == type(self).model_fields["head"].default:
-            return self.name
-        return f"{self.name} with the calibrated head"
+        parts = [key for key in sorted(self.add_ons) if getattr(self, key)]
+        if self.head != type(self).model_fields["head"].default:
+            parts.append("the calibrated head")
+        return f"{self.name} with {' and '.join(parts)}" if parts else self.name
 
     def caveat(self, state: Mapping[str, Tensor]) -> str | None:
         """What a user should know of a head that has learned this state."""

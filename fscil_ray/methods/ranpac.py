@@ -9,13 +9,15 @@ from typing import Annotated, ClassVar
 import torch
 from pydantic import Field
 from torch import Tensor
-from torch.nn.functional import one_hot, relu
+from torch.nn.functional import normalize, one_hot, relu
 
 from fscil_ray.config.schema import Count
-from fscil_ray.methods.heads.prototypes import PrototypeHead, State, class_sums
+from fscil_ray.methods.heads.kinship import Calibration, class_covariances, of_kin
+from fscil_ray.methods.heads.prototypes import PrototypeHead, State, class_means, class_sums
 from fscil_ray.methods.method import MATCHES_CODE, Method
 
 RIDGES = 10.0 ** torch.arange(-8, 9, dtype=torch.float64)
+SAMPLES = 800  # that stand for a calibrated class
 
 
 class Ranpac(Method):
@@ -24,14 +26,18 @@ class Ranpac(Method):
     status: ClassVar[str] = MATCHES_CODE
     stores: ClassVar[str] = "a projection, a Gram matrix, and a sum a class"
     departures: ClassVar[str] = (
-        "no first-session tuning; 2,000 projections; classes weigh equally; the base session "
-        "chooses the ridge"
+        "an adapter only with `method.adapter`; 2,000 projections; uncalibrated classes weigh "
+        "equally; the base session chooses the ridge"
     )
-    head_settings: ClassVar[set[str]] = {"projections"}
+    head_settings: ClassVar[set[str]] = {"projections", "calibration"}
+    add_ons: ClassVar[set[str]] = Method.add_ons | {"calibration"}
 
     projections: Annotated[Count, Field(le=20_000)] = 2000
+    calibration: Calibration = 0
 
     def own_head(self) -> PrototypeHead:
+        if self.calibration:
+            return KindredRanpacHead(width=self.projections, shift=self.calibration)
         return RanpacHead(width=self.projections)
 
 
@@ -61,15 +67,56 @@ class RanpacHead(PrototypeHead):
             state["class_size"], state["gram"] = counts.double().mean(), torch.zeros(())
             state["ridge"] = _best_ridge(self.prepare(embeddings).double(), labels, generator)
         wide = self.prepare(embeddings).double()
-        weighted = wide * (state["class_size"] / counts)[labels, None]
+        weighted = wide * self.class_weights(counts)[labels, None]
         state["gram"] = state["gram"] + weighted.T @ wide
         return {
             "targets": class_sums(weighted, labels),
             "prototypes": torch.zeros(len(counts), 1, self.width),
         }
 
+    def class_weights(self, counts: Tensor) -> Tensor:
+        return self.state["class_size"] / counts
+
     def prepare(self, embeddings: Tensor) -> Tensor:
         return relu(embeddings[:, 0] @ self.state["projection"])
+
+
+@dataclass(kw_only=True)
+class KindredRanpacHead(RanpacHead):
+    """C-RanPAC: a new class is learned from samples of its calibrated Gaussian."""
+
+    shift: float
+
+    def peak_bytes(self, classes: int, images: int, width: int) -> float:
+        return super().peak_bytes(classes, images + SAMPLES, width) + 8 * classes * width**2
+
+    def learn(self, embeddings: Tensor, labels: Tensor) -> State:
+        means = class_means(embeddings[:, 0], labels)
+        covariances = class_covariances(embeddings[:, 0], labels)
+        if not self.classes:
+            self.state |= {"base_means": means, "base_covariances": covariances}
+            return super().learn(embeddings, labels)
+        kin, spread = of_kin(means, self.state["base_means"], self.state["base_covariances"])
+        gaussians = zip(means.lerp(kin, self.shift), (covariances + spread) / 2, strict=True)
+        learn, label = super().learn, labels.new_zeros(SAMPLES)
+        # One class at a time, as a session's samples could outgrow the memory.
+        rows = [learn(_samples(*g, n), label) for n, g in enumerate(gaussians, self.classes)]
+        return {name: torch.cat([row[name] for row in rows]) for name in self.per_class}
+
+    def class_weights(self, counts: Tensor) -> Tensor:
+        return torch.ones_like(counts)
+
+    def scores(self, prepared: Tensor, first_class: int = 0) -> Tensor:
+        """Cosines, without which the many samples of a new class would outweigh a base class."""
+        return normalize(prepared) @ normalize(self.state["prototypes"][first_class:, 0]).T
+
+
+def _samples(mean: Tensor, covariance: Tensor, seed: int) -> Tensor:
+    """Returns (SAMPLES, 1, width) from a Gaussian, whose covariance may be singular."""
+    sizes, directions = torch.linalg.eigh(covariance.double())
+    root = (directions * sizes.clamp(min=0).sqrt()) @ directions.T
+    draws = torch.randn(SAMPLES, 1, len(mean), generator=torch.Generator().manual_seed(seed))
+    return mean + draws @ root.float()
 
 
 def _best_ridge(wide: Tensor, labels: Tensor, generator: torch.Generator) -> Tensor:

@@ -11,6 +11,7 @@ from torch import Tensor
 from fscil_ray.common.progress import HELD_OUT, SILENT, ProgressBoard
 from fscil_ray.config.sources import as_flags
 from fscil_ray.errors import Diverged, is_out_of_memory
+from fscil_ray.methods.first_session import equip
 from fscil_ray.methods.heads.prototypes import class_means
 from fscil_ray.pipeline.acceleration import accelerated, graphs_pay
 from fscil_ray.pipeline.held_out import held_out_accuracy
@@ -137,7 +138,7 @@ def initial_backbone(job: Job, device: torch.device) -> Backbone:
     weights = job.cache.fetch(job.backbone.weights) if job.backbone.weights else None
     torch.manual_seed(derive_seed("initialisation", job.seed))
     backbone = job.backbone.build(weights, device, job.number_format)
-    job.method.equip(backbone, job.split.protocol.base_classes)
+    equip(job.method, backbone, job.split.protocol.base_classes)
     return backbone.to(device)
 
 

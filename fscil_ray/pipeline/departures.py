@@ -6,6 +6,7 @@ from typing import Any
 from fscil_ray.config.schema import Config
 from fscil_ray.config.sources import Settings, build_config, flatten
 from fscil_ray.data.protocol import NAMED
+from fscil_ray.methods.first_session import recipe_of
 from fscil_ray.methods.official import official_recipe
 from fscil_ray.methods.registry import build_method
 from fscil_ray.pipeline.defaults import for_method
@@ -49,7 +50,7 @@ def _settings(config: Config, job: Job) -> Settings:
     settings["backbone"] = ALIASES.get(settings["backbone"], settings["backbone"])
     settings["pretrained"] = True if filled.pretrained is None else filled.pretrained
     train = filled.train.model_dump(exclude_none=True)
-    if recipe := method.base_recipe():
+    if recipe := recipe_of(method):
         own = {key: getattr(recipe, key, None) for key in type(filled.train).model_fields}
         train = own | train
     return settings | flatten({"train": train, "method": method.model_dump()})

@@ -7,6 +7,7 @@ from functools import cached_property
 from fscil_ray.config.schema import Device, Precision
 from fscil_ray.data.pack import Pack
 from fscil_ray.data.split import LabelledImages, Role, Split
+from fscil_ray.methods.first_session import first_stage_of, stages_of
 from fscil_ray.methods.method import Method
 from fscil_ray.storage.cache.cache_folder import Cache
 from fscil_ray.storage.cache.keys import key_of
@@ -60,7 +61,7 @@ class Job:
 
     @property
     def stages(self) -> list[Stage]:
-        return self.method.stages(self.recipe) if self.recipe else []
+        return stages_of(self.method, self.recipe) if self.recipe else []
 
     @property
     def steps(self) -> int:
@@ -119,7 +120,7 @@ class Job:
     @property
     def first_stage(self) -> "Job | None":
         """The job whose base model, if it is in the cache, spares this one its first stage."""
-        method = self.method.first_stage
+        method = first_stage_of(self.method)
         return replace(self, method=method) if method and self.recipe else None
 
     @property

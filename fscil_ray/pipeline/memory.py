@@ -15,6 +15,7 @@ from torch.utils._pytree import tree_leaves
 from fscil_ray.common.temporary import attributes
 from fscil_ray.config.sources import Settings
 from fscil_ray.errors import UserError, describe, refuse_breakpoint
+from fscil_ray.methods.first_session import equip
 from fscil_ray.pipeline.job import Job
 from fscil_ray.storage.cache.keys import key_of
 from fscil_ray.training.objective import Batch, Stage, Task
@@ -98,7 +99,7 @@ def _probe(job: Job, stage: Stage) -> Need:
     # Both 16-bit formats have one size, and a CPU has every operation in bf16.
     number_format: Any = "fp32" if job.number_format == "fp32" else "bf16"
     backbone = job.backbone.build(None, torch.device("cpu"), number_format)
-    job.method.equip(backbone, classes)
+    equip(job.method, backbone, classes)
     images = len(job.base_images.labels)
     task = Task(classes, images, recipe, lambda: torch.ones(classes, job.backbone.width))
     objective = stage.objective(backbone, task)

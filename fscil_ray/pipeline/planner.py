@@ -18,6 +18,7 @@ from fscil_ray.data.pack import Pack, Watch, build_pack
 from fscil_ray.data.protocol import Protocol, given_values, has_published_split, resolve_protocol
 from fscil_ray.data.split import Split
 from fscil_ray.errors import UserError
+from fscil_ray.methods.first_session import recipe_of
 from fscil_ray.methods.method import Circumstances, Method
 from fscil_ray.methods.registry import (
     BUILT_IN,
@@ -133,7 +134,7 @@ class Planner:
         self._own_parts |= versions_of([backbone.name, *method.own_parts])
         self._check_crops(backbone, method)
         usual, whole_pack = defaults_of(config, method), None
-        if protocol.resize in CUTTING and method.base_recipe():
+        if protocol.resize in CUTTING and recipe_of(method):
             whole_pack = self.pack(min(2 * size, size + WHOLE_MARGIN), "stretch", for_training=True)
         for split in splits:
             yield Job(
@@ -229,7 +230,7 @@ def _recipe(
     method: Method, config: Config, backbone: BackboneSpec, images: int, usual: Settings
 ) -> Recipe | None:
     """The method's recipe with the config's changes. `usual` are its defaults here."""
-    if (recipe := method.base_recipe()) is None:
+    if (recipe := recipe_of(method)) is None:
         return None
     train, usual_epochs = config.train, usual.get("train.epochs", recipe.epochs)
     if not backbone.weights:

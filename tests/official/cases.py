@@ -9,6 +9,7 @@ from torch.nn.functional import normalize
 
 from fscil_ray.methods.bidist import BidistHead, BidistSessionObjective
 from fscil_ray.methods.exemplars import herd
+from fscil_ray.methods.first_session import AdapterObjective
 from fscil_ray.methods.heads.prototypes import class_means
 from fscil_ray.methods.icarl import IcarlObjective
 from fscil_ray.methods.lucir import LucirObjective
@@ -24,6 +25,7 @@ from tests.official.fixtures import (
     scale_of,
     sessions,
     task,
+    vit_for,
     with_fixed_weights,
 )
 
@@ -41,7 +43,8 @@ class Case:
         """Records the loss, and the gradients of `watched` and of the first layer that trains."""
         loss = self.objective.losses(self.views, batch)["loss"]
         if "last stage" not in watched:
-            watched["stem"] = next(self.objective.backbone.network.parameters())
+            weights = self.objective.backbone.parameters()
+            watched["stem"] = next(weight for weight in weights if weight.requires_grad)
         gradients = torch.autograd.grad(loss, list(watched.values()))
         self.found |= {f"gradient of {n}": g for n, g in zip(watched, gradients, strict=True)}
         self.found["loss"] = loss
@@ -239,10 +242,18 @@ def bidist():
     return case.step(plain_batch(labels[4:]), rows=objective.classifier.weight, **watched)
 
 
-def ranpac():
+def ranpac(**settings):
     """At a ridge of 100. The official code chooses one in each session, and we in the first."""
     with patch("fscil_ray.methods.ranpac._best_ridge", return_value=torch.tensor(100.0)):
-        return Case().score(method_of("ranpac", projections=40).make_head({}))
+        return Case().score(method_of("ranpac", projections=40, **settings).make_head({}))
+
+
+def adapters():
+    """Without dropout."""
+    objective = AdapterObjective(vit_for(method_of("ranpac", adapter=8)), task()).eval()
+    last, rows = objective.backbone.network.blocks[-1], objective.classifier.weight
+    watched = {"rows": rows, "factor": objective.factor, "up": last.up.weight}
+    return plain_case(objective, down=last.down.weight, **watched).step(plain_batch(), **watched)
 
 
 def fecam():
@@ -270,5 +281,10 @@ CASES = {
     "icarl": icarl,
     "bidist": bidist,
     "ranpac": ranpac,
+    "ranpac with adapters": adapters,
+    "ranpac with calibration": lambda: ranpac(calibration=True),
     "fecam": fecam,
+    "fecam with calibration": lambda: Case().score(
+        method_of("fecam", calibration=True).make_head({})
+    ),
 }

@@ -6,6 +6,7 @@ from collections import Counter
 import numpy as np
 import torch
 
+from fscil_ray.methods.first_session import equip
 from fscil_ray.training.backbones.backbone import BackboneSpec
 from fscil_ray.training.objective import Task
 from fscil_ray.training.recipe import Recipe
@@ -26,12 +27,16 @@ def pictures(name, *counts, side=SIDE):
     return (noise(name, *counts, 3, side, side) + noise(name + "'s", *counts, 3, 1, 1)).sigmoid()
 
 
-def backbone_for(method, name="resnet20", width=WIDTH, side=SIDE):
+def backbone_for(method, name="resnet20", width=WIDTH, side=SIDE, **options):
     """As a training would start it, but that it takes its inputs unnormalised."""
     torch.manual_seed(0)
-    backbone = BackboneSpec(name, side, {}, width, (0.0,) * 3, (1.0,) * 3).build(None, CPU)
-    method.equip(backbone, CLASSES)
+    backbone = BackboneSpec(name, side, options, width, (0.0,) * 3, (1.0,) * 3).build(None, CPU)
+    equip(method, backbone, CLASSES)
     return backbone
+
+
+def vit_for(method):
+    return backbone_for(method, "test_vit", img_size=SIDE, patch_size=8, depth=2)
 
 
 def task():

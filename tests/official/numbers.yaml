@@ -159,3 +159,22 @@ fecam:
   initial: {}
   found:
     scores: [0.0339491, -0.189119, -0.0762568, -0.206602]
+ranpac with adapters:
+  source: dipamgoswami/FSCIL-Calibration@fc4c232
+  initial: {down: 0.0702, rows: 0.0725, factor: 1.0, up: 0.0}
+  found:
+    gradient of factor: [-0.0383773]
+    gradient of rows: [0.00400654, 0.0109701, 0.00174555, 0.00333805]
+    gradient of stem: [8.12292e-05, -6.7138e-05, 0.000466425, -0.000692559]
+    gradient of up: [5.0511e-05, -0.000219115, -0.000118487, 0.000205071]
+    loss: [1.75141]
+ranpac with calibration:
+  source: dipamgoswami/FSCIL-Calibration@fc4c232
+  initial: {}
+  found:
+    scores: [0.00251844, -0.0788494, 0.139345, 0.0865947]
+fecam with calibration:
+  source: dipamgoswami/FSCIL-Calibration@fc4c232
+  initial: {}
+  found:
+    scores: [-0.0489262, -0.330909, -0.113011, -0.374974]
