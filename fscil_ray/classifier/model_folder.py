@@ -37,6 +37,7 @@ from fscil_ray.common.locations import Location
 from fscil_ray.common.locks import lock_at
 from fscil_ray.config.schema import MethodSettings
 from fscil_ray.errors import UserError
+from fscil_ray.methods.first_session import equip
 from fscil_ray.methods.heads.prototypes import State
 from fscil_ray.methods.method import Method
 from fscil_ray.methods.registry import build_methods
@@ -149,7 +150,7 @@ def read_backbone(folder: Path, facts: Facts, method: Method) -> Backbone:
     spec = BackboneSpec(network.name, images.size, options, network.width, images.mean, images.std)
     with naming_damage(folder / BACKBONE), torch.random.fork_rng(devices=[]):
         backbone = spec.build(None, torch.device("cpu"))
-        method.equip(backbone, facts.base_classes)
+        equip(method, backbone, facts.base_classes)
         # The file may have blocks after the method's last.
         stored, initial = checked_arrays(folder / BACKBONE), backbone.network.state_dict()
         weights = _as_tensors({name: stored[name] for name in initial})

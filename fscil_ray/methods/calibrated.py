@@ -27,6 +27,7 @@ class Calibrated(Method):
     status: ClassVar[str] = "ours"
     stores: ClassVar[str] = "a whitening, and a prototype a class"
     default_backbone: ClassVar[str] = "vit_small_patch14_dinov2.lvd142m"
+    unnamed_add_ons: ClassVar[set[str]] = {"depth"}
 
     head: Literal["own", "calibrated"] = "calibrated"
     finetune: bool = False
@@ -36,7 +37,7 @@ class Calibrated(Method):
         return self.model_copy(update={"head": "calibrated"})  # which is its own
 
     def takes_shortcuts(self, backbone: str | None) -> bool:
-        is_as_measured = type(self) is Calibrated and self.base_recipe() is None
+        is_as_measured = type(self) is Calibrated and not (self.finetune or self.adapter)
         return is_as_measured and backbone in (None, self.default_backbone)
 
     @property

@@ -18,6 +18,7 @@ from fscil_ray.data.pack import Pack, Watch, build_pack
 from fscil_ray.data.protocol import Protocol, has_published_split, resolve_protocol
 from fscil_ray.data.split import Split
 from fscil_ray.errors import UserError
+from fscil_ray.methods.first_session import recipe_of
 from fscil_ray.methods.method import Circumstances, Method
 from fscil_ray.methods.registry import (
     BUILT_IN,
@@ -140,7 +141,7 @@ class Planner:
         self._check_crops(backbone, method)
         _check_precision(config, method, backbone)
         usual, whole_pack = defaults_of(config, method), None
-        if protocol.resize in CUTTING and method.base_recipe():
+        if protocol.resize in CUTTING and recipe_of(method):
             marked = frozenset(s.digest for s in self.catalog.samples if s.side != "test")
             whole_size = min(2 * size, size + WHOLE_MARGIN)
             whole_pack = self.pack(whole_size, "stretch", marked & used if used else marked)
@@ -263,14 +264,14 @@ def _grey_sample(split: Split, method: Method) -> list[str]:
     """Some of the base classes' training images. Any seed's will do for a method that trains."""
     base = split.protocol.classes[: split.protocol.base_classes]
     of_any_seed = (sample.digest for label in base for sample in split.holdout.train[label])
-    return sorted(of_any_seed if method.base_recipe() else split.support(0).digests)[:GREY_SAMPLE]
+    return sorted(of_any_seed if recipe_of(method) else split.support(0).digests)[:GREY_SAMPLE]
 
 
 def _recipe(
     method: Method, config: Config, backbone: BackboneSpec, images: int, usual: Settings
 ) -> Recipe | None:
     """The method's recipe with the config's changes. `usual` are its defaults here."""
-    if (recipe := method.base_recipe()) is None:
+    if (recipe := recipe_of(method)) is None:
         return None
     train, usual_epochs = config.train, usual.get("train.epochs", recipe.epochs)
     if not backbone.weights:
