@@ -14,5 +14,6 @@ def fetch(*backbones: str) -> list[Path]:
     """The files, in the cache. With no name, those of the two default backbones."""
     default_method = METHODS[MethodSettings().names[0]]
     asked = backbones or (str(default_method.default_backbone), str(GENERAL["backbone"]))
-    configs = {name: published_config(name) for name in (ALIASES.get(n, n) for n in asked)}
-    return [keep_published_weights(*named, Cache.open()) for named in configs.items()]
+    names = (ALIASES.get(name, name) for name in asked)
+    repositories = {name: published_config(name).hf_hub_id for name in names}
+    return [keep_published_weights(*named, Cache.open()) for named in repositories.items()]

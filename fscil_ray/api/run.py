@@ -108,7 +108,7 @@ def run(
 
         to_do = _left_to_do(place, jobs, stored, done)
         announce_time(to_do, on_this_cpu=not jobs[0].on_gpu and address is None)
-        with workspace.this_process() if debug else workspace.cluster() as cluster:
+        with workspace.this_process() if debug else workspace.cluster_if_needed(to_do) as cluster:
             one_of_each = {job.method.name: job for job in to_do}.values()
             placements = [cluster.require([job], len(to_do)) for job in one_of_each]
             placement = most_demanding(placements, planner.nodes())

@@ -2,10 +2,12 @@
 
 import logging
 import platform
-from collections.abc import Callable, Iterator
+import sys
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import torch
 from rich.console import RenderableType
@@ -15,12 +17,15 @@ from fscil_ray.common.messages import STOPPED
 from fscil_ray.common.progress import ProgressBoard, RunningTasks
 from fscil_ray.config.schema import DataSettings, Seconds, Section, validate
 from fscil_ray.data.catalog import read_catalog
-from fscil_ray.distributed.cluster import Cluster, open_cluster
 from fscil_ray.distributed.machine import this_machine
 from fscil_ray.distributed.resource_limits import granted_cpus
 from fscil_ray.errors import UserError, disk_full, is_disk_full
 from fscil_ray.pipeline.acceleration import COMPILED_KEY
+from fscil_ray.pipeline.cached_jobs import CachedJobs, needs_workers
+from fscil_ray.pipeline.capacity import Capacity
 from fscil_ray.pipeline.debugging import ThisProcess
+from fscil_ray.pipeline.job import Job
+from fscil_ray.pipeline.order import Task
 from fscil_ray.pipeline.placement import Placement
 from fscil_ray.pipeline.planner import Planner
 from fscil_ray.plugins.provenance import keep_sources, note_provenance
@@ -32,6 +37,9 @@ from fscil_ray.storage.cache.cache_folder import Cache
 from fscil_ray.storage.cache.eviction import size_limit, trim
 from fscil_ray.storage.manifests import Hardware
 from fscil_ray.storage.out_folder import LOG, OutFolder, check_usable
+
+if TYPE_CHECKING:
+    from fscil_ray.distributed.cluster import Cluster
 
 log = logging.getLogger(__name__)
 
@@ -50,12 +58,30 @@ class Workspace:
     options: _ClusterOptions
 
     @contextmanager
-    def cluster(self) -> Iterator[Cluster]:
+    def cluster(self) -> Iterator["Cluster"]:
         """Jobs that are planned from now on suit the cluster's nodes."""
+        from fscil_ray.distributed.cluster import open_cluster  # Ray, which a cached run is spared
+
         address, wait = self.options.address, self.options.wait or 0
         with open_cluster(self.planner.cache, self.tasks, address, wait) as cluster:
             self.planner.nodes = lambda: cluster.capacity.first_nodes
             yield cluster
+
+    @contextmanager
+    def cluster_if_needed(self, jobs: Sequence[Job]) -> Iterator["Cluster | CachedJobs"]:
+        """Yields a stand-in if Ray would have to be started only to score from the cache."""
+        has_ray = "ray" in sys.modules and sys.modules["ray"].is_initialized()
+        if self.options.address or has_ray or any(map(needs_workers, jobs)):
+            with self.cluster() as cluster:
+                yield cluster
+        else:
+            nodes = [this_machine()]
+            self.planner.nodes = lambda: nodes
+            yield CachedJobs(Capacity(lambda: nodes), self.planner.cache, self._run_on_cluster)
+
+    def _run_on_cluster(self, tasks: Sequence[Task]) -> None:
+        with self.cluster() as cluster:
+            cluster.run(tasks)
 
     @contextmanager
     def this_process(self) -> Iterator[ThisProcess]:

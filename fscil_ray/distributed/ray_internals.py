@@ -5,23 +5,12 @@ from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
 from typing import Any
 
-from ray._common.utils import get_system_memory
 from ray._private import ray_constants, utils, worker
 from ray._raylet import AuthenticationTokenLoader  # type: ignore[attr-defined]
 
 from fscil_ray.common.temporary import attributes
 
 ON_HEAD = {"node:__internal_head__": 0.001}  # the one node whose loss ends a cluster anyway
-
-
-def cpus_in_container() -> int:
-    """Returns the cores that a container's quota allows, or else the machine's."""
-    return utils.get_num_cpus()
-
-
-def free_bytes_in_container() -> int:
-    """Returns the free memory of the container, or else of the machine."""
-    return get_system_memory() - utils.get_used_memory()
 
 
 def private_init_options(memory: float, folder: str) -> dict[str, Any]:

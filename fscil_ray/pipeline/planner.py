@@ -210,7 +210,7 @@ class Planner:
     def _check_crops(self, backbone: BackboneSpec, method: Method) -> None:
         for size in method.crop_sizes():
             if (backbone.identity, size) not in self._checked_crops:
-                check_crop_size(backbone, size, keys_checked_against("image_size"))
+                check_crop_size(backbone, size, self.cache, keys_checked_against("image_size"))
                 self._checked_crops.add((backbone.identity, size))
 
     def _mostly_grey(self, pack: Pack, holdout: Holdout, protocol: Protocol) -> bool:

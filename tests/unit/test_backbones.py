@@ -77,7 +77,7 @@ def test_downloaded_weights_are_used_without_the_hub(cache, tmp_path, monkeypatc
     save_file(weights, repository / f"snapshots/{revision}/model.safetensors")
     monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", str(tmp_path))
     monkeypatch.setattr(
-        "fscil_ray.training.backbones.downloads.hf_hub_download",
+        "huggingface_hub.hf_hub_download",
         lambda *_, **__: pytest.fail("asked the hub"),
     )
     network = built(resolve_backbone("test_resnet", None, 32, cache), cache).network
@@ -88,7 +88,9 @@ def test_sizes_that_a_backbone_cannot_take_are_refused(cache):
     with pytest.raises(UserError, match="image_size=224"):
         resolve_backbone("densenet121", False, 16, cache)
     with pytest.raises(UserError, match="crop_size=32"):
-        check_crop_size(resolve_backbone("densenet121", False, 32, cache), 16, ["method.crop_size"])
+        check_crop_size(
+            resolve_backbone("densenet121", False, 32, cache), 16, cache, ["method.crop_size"]
+        )
 
 
 def test_bf16_gives_the_right_gradient_where_a_map_has_shrunk_to_one_pixel(cache):

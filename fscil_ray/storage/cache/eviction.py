@@ -26,6 +26,7 @@ KINDS = {
     "packs": "decoded images",
     "duplicates": "lists of copied images",
     "weights": "pretrained weights",
+    "checks": "checks of backbones",
     "models": "base models",
     "checkpoints": "checkpoints",
     "embeddings": "embeddings",

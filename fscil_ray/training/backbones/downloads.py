@@ -3,14 +3,8 @@
 import logging
 import shutil
 from pathlib import Path
-from typing import Any
 
-from huggingface_hub import (
-    get_hf_file_metadata,
-    hf_hub_download,
-    hf_hub_url,
-    try_to_load_from_cache,
-)
+import huggingface_hub as hub  # which loads each of its parts on first use
 
 from fscil_ray.common.files import atomic
 from fscil_ray.errors import UserError
@@ -21,23 +15,23 @@ FILE_NAME = "model.safetensors"
 log = logging.getLogger(__name__)
 
 
-def published_weights(name: str, published: Any, cache: Cache) -> Path:
+def published_weights(name: str, repository: str | None, cache: Cache) -> Path:
     """Returns the file of a backbone's published weights, downloading it if need be."""
-    if not (repository := published.hf_hub_id):
+    if not repository:
         raise UserError(
             f"{name} has no pretrained weights on the model hub. Give a file with "
             "--set pretrained=FILE, or train from random weights with --set pretrained=false."
         )
-    if (fetched := _fetched(published, cache)).is_file():
+    if (fetched := _fetched(repository, cache)).is_file():
         return fetched
     # hf_hub_download contacts the hub even with local_files_only.
-    if isinstance(downloaded := try_to_load_from_cache(repository, FILE_NAME), str):
+    if isinstance(downloaded := hub.try_to_load_from_cache(repository, FILE_NAME), str):
         return Path(downloaded)
     log.info(f"Downloading the weights of {name}.")
     try:
         # Without a network this fails at once, where the download would retry for half a minute.
-        get_hf_file_metadata(hf_hub_url(repository, FILE_NAME))
-        return Path(hf_hub_download(repository, FILE_NAME))
+        hub.get_hf_file_metadata(hub.hf_hub_url(repository, FILE_NAME))
+        return Path(hub.hf_hub_download(repository, FILE_NAME))
     except Exception as error:  # offline, refused, or missing from the hub
         raise UserError(
             f"Cannot download the weights of {name} ({type(error).__name__}). On a machine with "
@@ -47,17 +41,17 @@ def published_weights(name: str, published: Any, cache: Cache) -> Path:
         ) from error
 
 
-def keep_published_weights(name: str, published: Any, cache: Cache) -> Path:
+def keep_published_weights(name: str, repository: str, cache: Cache) -> Path:
     """Puts a backbone's published weights where they last, and returns the file.
 
     In a folder of the cache that is never evicted, and can be copied to other machines.
     """
-    source, kept = published_weights(name, published, cache), _fetched(published, cache)
+    source, kept = published_weights(name, repository, cache), _fetched(repository, cache)
     if source != kept:
         with atomic(kept) as draft:
             shutil.copyfile(source, draft)
     return kept
 
 
-def _fetched(published: Any, cache: Cache) -> Path:
-    return cache.root / "pretrained" / f"{published.hf_hub_id.rpartition('/')[2]}.safetensors"
+def _fetched(repository: str, cache: Cache) -> Path:
+    return cache.root / "pretrained" / f"{repository.rpartition('/')[2]}.safetensors"

@@ -3,7 +3,7 @@
 import logging
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import replace
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +14,7 @@ from fscil_ray.common.messages import did_you_mean
 from fscil_ray.errors import Failure, UserError, describe, users_frames
 from fscil_ray.plugins.own_parts import BACKBONES, versions_of
 from fscil_ray.storage.cache.cache_folder import Cache
+from fscil_ray.storage.cache.findings import remembered
 from fscil_ray.storage.cache.keys import file_digest, key_of
 from fscil_ray.training.backbones.backbone import Backbone, BackboneSpec, create_network
 from fscil_ray.training.backbones.downloads import published_weights
@@ -32,18 +33,17 @@ def resolve_backbone(
 ) -> BackboneSpec:
     """Checks that a backbone works at this size, and puts its weights in the cache."""
     name = ALIASES.get(name, name)
-    published = published_config(name)
+    spec, repository = _known_spec(name, image_size, cache)
     if pretrained is None and (name in UNTRAINED or name in BACKBONES):
         log.info(f"{name} has no pretrained weights, and starts from random ones.")
         pretrained = False
 
-    with torch.random.fork_rng(devices=[]):
-        spec = _checked_spec(name, image_size, published)
-        if pretrained is False:
-            return spec
+    if pretrained is False:
+        return spec
 
+    with torch.random.fork_rng(devices=[]):
         given = Path(pretrained) if isinstance(pretrained, str) else None
-        source = given or published_weights(name, published, cache)
+        source = given or published_weights(name, repository, cache)
         if not source.is_file():
             raise UserError(f"pretrained={source}: no such file. Give true, false or a file.")
         digest = file_digest(source)
@@ -55,6 +55,19 @@ def resolve_backbone(
                 raise UserError(f"{source} changed while it was being read. Run the command again.")
             cache.write(weights, content)
     return replace(spec, weights=weights, weights_digest=digest)
+
+
+def _known_spec(name: str, size: int, cache: Cache) -> tuple[BackboneSpec, str | None]:
+    """The spec without weights, and their repository. Only the first check has to import timm."""
+
+    def check() -> tuple[dict[str, Any], str | None]:
+        published = published_config(name)
+        with torch.random.fork_rng(devices=[]):
+            return asdict(_checked_spec(name, size, published)), published.hf_hub_id
+
+    fields, repository = remembered(cache, ["backbone", name, size, versions_of([name])], check)
+    colours = {key: tuple(fields[key]) for key in ("mean", "std")}
+    return BackboneSpec(**fields | colours), repository
 
 
 def _checked_spec(name: str, size: int, published: Any) -> BackboneSpec:
@@ -89,18 +102,22 @@ def _try_size(name: str, size: int, published: Any) -> BackboneSpec:
     return replace(spec, width=backbone.pool(maps).shape[1])
 
 
-def check_crop_size(spec: BackboneSpec, size: int, keys: Sequence[str] = ()) -> None:
+def check_crop_size(spec: BackboneSpec, size: int, cache: Cache, keys: Sequence[str] = ()) -> None:
     """Refuses crops that the backbone cannot take. `keys` are the settings that choose them."""
-    try:
-        with torch.random.fork_rng(devices=[]), torch.no_grad():
-            backbone = spec.build(None, torch.device("cpu")).eval()
-            backbone(torch.zeros(1, 3, size, size))
-    except Exception as error:
-        flags = " ".join(f"--set {key}={spec.image_size}" for key in keys)
-        advice = f"This fits: {flags}" if keys else "Try another backbone."
-        raise UserError(
-            f"{spec.name} cannot take crops of {size} pixels ({describe(error)}). {advice}"
-        ) from error
+
+    def check() -> None:
+        try:
+            with torch.random.fork_rng(devices=[]), torch.no_grad():
+                backbone = spec.build(None, torch.device("cpu")).eval()
+                backbone(torch.zeros(1, 3, size, size))
+        except Exception as error:
+            flags = " ".join(f"--set {key}={spec.image_size}" for key in keys)
+            advice = f"This fits: {flags}" if keys else "Try another backbone."
+            raise UserError(
+                f"{spec.name} cannot take crops of {size} pixels ({describe(error)}). {advice}"
+            ) from error
+
+    remembered(cache, ["crops", spec.identity, size], check)
 
 
 def published_config(name: str) -> Any:
