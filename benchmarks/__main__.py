@@ -1,6 +1,16 @@
 import typer
 
-from benchmarks import classifier, loop, methods, reports, reviewing, scale, sweeps, training
+from benchmarks import (
+    classifier,
+    loop,
+    methods,
+    reports,
+    reviewing,
+    scale,
+    starting,
+    sweeps,
+    training,
+)
 from benchmarks.search.command import search
 
 WITHOUT_REAL_DATA = (
@@ -8,6 +18,8 @@ WITHOUT_REAL_DATA = (
     training.emds7,
     loop.streaming,
     loop.inputs,
+    starting.launch,
+    starting.cached,
     scale.draws,
     scale.packing,
     scale.growth,

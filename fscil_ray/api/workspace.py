@@ -72,7 +72,7 @@ class Workspace:
         """Yields a stand-in if Ray would have to be started only to score from the cache."""
         has_ray = "ray" in sys.modules and sys.modules["ray"].is_initialized()
         if self.options.address or has_ray or any(map(needs_workers, jobs)):
-            with self.cluster() as cluster:
+            with self.cluster() as cluster, cluster.schedule.expecting(jobs):
                 yield cluster
         else:
             nodes = [this_machine()]

@@ -13,6 +13,7 @@ from fscil_ray.common.progress import RunningTasks
 from fscil_ray.distributed.context import WorkerContext
 from fscil_ray.distributed.exchange import Exchange
 from fscil_ray.distributed.nodes import NodeSurvey, note_if_busy, require
+from fscil_ray.distributed.ray_internals import dashboard_is_running
 from fscil_ray.distributed.relay import serving
 from fscil_ray.distributed.runtime import ray_runtime
 from fscil_ray.distributed.schedule import Schedule
@@ -57,7 +58,7 @@ def open_cluster(
         try:
             with serving(exchange, Origin(cache.root, cache.tenant, cache.since_ns)):
                 capacity = Capacity(NodeSurvey(driver_node), wait)
-                context = WorkerContext(cache, exchange, driver_node, code)
+                context = WorkerContext(cache, exchange, driver_node, code, dashboard_is_running())
                 yield Cluster(capacity, Schedule(Order(capacity, claims), context, tasks))
         finally:
             with suppress(ray.exceptions.RayError):

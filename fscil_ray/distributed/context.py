@@ -65,6 +65,7 @@ class WorkerContext:
     exchange: ActorProxy[Exchange]
     driver_node: str | None  # None on a cluster that someone else started
     users_code: CarriedCode
+    has_dashboard: bool
 
     def local_job(self, assignment: Assignment) -> Job:
         """The assignment's job, with the cache as this process can reach it."""

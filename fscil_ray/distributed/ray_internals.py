@@ -1,7 +1,7 @@
 """Every private name of Ray's that we use. Check them all before widening the pin on Ray."""
 
 import logging
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from typing import Any
 
@@ -56,8 +56,51 @@ def forget_token() -> None:
     AuthenticationTokenLoader.instance().reset_cache()
 
 
-def torch_backend() -> Any:
-    """The class with which Train joins its workers in a process group."""
-    from ray.train.torch.config import _TorchBackend  # seconds of imports
+def join_across_nodes(worker_group: Any, backend: str) -> None:
+    """Joins Train's workers in a process group, as its `TorchTrainer` does."""
+    from ray.train.torch.config import TorchConfig, _TorchBackend  # seconds of imports
 
-    return _TorchBackend
+    _TorchBackend().on_start(worker_group, TorchConfig(backend))
+
+
+def start_train_coordinator() -> None:
+    """Starts an actor that Train's controller would otherwise start later, and wait for."""
+    from ray.data._internal.cluster_autoscaler.default_autoscaling_coordinator import (
+        get_or_create_autoscaling_coordinator,
+    )
+
+    get_or_create_autoscaling_coordinator()
+
+
+def dashboard_is_running() -> bool:
+    """Says whether this Ray has a dashboard. Only a driver can tell."""
+    return bool(worker.get_dashboard_url())
+
+
+def lean_trainer(
+    loop: Callable[[dict[str, Any]], None], has_dashboard: bool, **options: Any
+) -> Any:
+    """Returns Train's trainer without the helper actors that have nothing to do here.
+
+    Each is a process that takes two seconds to start.
+    """
+    from ray.train.v2._internal.callbacks import DatasetsCallback
+    from ray.train.v2._internal.callbacks.placement_group_callback import (
+        PlacementGroupCleanerCallback,
+    )
+    from ray.train.v2._internal.execution.callback import WorkerGroupCallback
+    from ray.train.v2.api.data_parallel_trainer import DataParallelTrainer
+
+    class NoDatasets(WorkerGroupCallback):
+        def before_init_train_context(self, workers: list[Any]) -> dict[str, list[None]]:
+            return {"dataset_shard_provider": [None] * len(workers)}
+
+    class LeanTrainer(DataParallelTrainer):
+        def _create_default_callbacks(self) -> list[Any]:
+            idle = [DatasetsCallback]
+            if not has_dashboard:  # which is how the cleaner learns of a death
+                idle.append(PlacementGroupCleanerCallback)
+            usual = super()._create_default_callbacks()
+            return [NoDatasets(), *(callback for callback in usual if type(callback) not in idle)]
+
+    return LeanTrainer(loop, **options)

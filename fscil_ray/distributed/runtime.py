@@ -40,6 +40,8 @@ LOCAL = {
     "RAY_AUTH_MODE": "token",
     "RAY_DISABLE_DOCKER_CPU_WARNING": "1",
 }
+# Ray would start a worker for each core and wait for them, though none suits our runtime_env.
+NO_SPARE_WORKERS = {"RAY_enable_worker_prestart": "0", "RAY_prestart_worker_first_driver": "0"}
 
 
 @contextmanager
@@ -83,7 +85,7 @@ def _local() -> Iterator[None]:
     usable = {"CUDA_VISIBLE_DEVICES": ",".join(machine.cards.ids)} if machine.gpus else {}
     with local_environment() as home:
         try:
-            with environment(usable | {"HOME": str(home)}):
+            with environment(usable | NO_SPARE_WORKERS | {"HOME": str(home)}):
                 ray.init(
                     address="local",
                     num_cpus=machine.cpus,

@@ -2,8 +2,10 @@
 
 import time
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
+from typing import Any
 
 import ray
 from ray import ObjectRef
@@ -12,8 +14,9 @@ from fscil_ray.common.progress import RunningTasks
 from fscil_ray.distributed.context import Assignment, WorkerContext
 from fscil_ray.distributed.failures import result_of
 from fscil_ray.distributed.stores import Store
-from fscil_ray.distributed.train import TrainGroup
+from fscil_ray.distributed.train import TrainGroup, start_trainer
 from fscil_ray.errors import Failure, JobError
+from fscil_ray.pipeline.job import Job
 from fscil_ray.pipeline.order import Order, Task
 from fscil_ray.pipeline.placement import Placement
 from fscil_ray.pipeline.sessions import Result
@@ -29,6 +32,18 @@ class Schedule:
 
     def __init__(self, order: Order, context: WorkerContext, progress: RunningTasks) -> None:
         self.order, self.context, self.progress = order, context, progress
+        self._trainers: dict[int, Any] = {}  # started ahead, by their groups' sizes
+
+    @contextmanager
+    def expecting(self, jobs: Sequence[Job]) -> Iterator[None]:
+        """Begins the first Train launch, which then overlaps the estimate of the jobs' memory."""
+        sizes = {job.workers for job in jobs if job.needs_training}
+        self._trainers = {workers: start_trainer(workers) for workers in sizes}
+        try:
+            yield
+        finally:
+            while self._trainers:
+                ray.kill(self._trainers.popitem()[1])
 
     def run(self, tasks: Sequence[Task]) -> None:
         """Gives each task its result: base models on Train, and all the rest in store actors."""
@@ -42,8 +57,8 @@ class Schedule:
         try:
             while self.order.tasks:
                 for task in iter(self.order.start, None):
-                    kind = crew_class, placement = _crew_kind(task)
-                    crew = idle[kind].pop() if idle[kind] else crew_class(self.context, placement)
+                    kind = _crew_kind(task)
+                    crew = idle[kind].pop() if idle[kind] else self._new_crew(*kind)
                     calls = crew.start(Assignment.of(task))
                     busy[calls[-1]] = task, kind, crew, calls
                 while idle:  # they hold resources that others may be waiting for
@@ -86,6 +101,11 @@ class Schedule:
             if isinstance(result, Failure) and result.kind == "lost":
                 ray.util.remove_placement_group(group)
         self.order.finish(task, result)
+
+    def _new_crew(self, crew_class: type[Crew], placement: Placement) -> Crew:
+        if crew_class is Store:
+            return Store(self.context, placement)
+        return TrainGroup(self.context, placement, self._trainers.pop(placement.workers, None))
 
     def _wait(self, calls: list[ObjectRef]) -> list[ObjectRef]:
         self.watch()

@@ -4,7 +4,8 @@ import logging
 import sys
 import weakref
 from contextlib import redirect_stdout
-from dataclasses import dataclass
+from dataclasses import astuple, dataclass
+from functools import partial
 from typing import Any
 
 import torch
@@ -16,6 +17,8 @@ from fscil_ray.common.temporary import attributes
 from fscil_ray.config.sources import Settings
 from fscil_ray.errors import UserError, describe, refuse_breakpoint
 from fscil_ray.pipeline.job import Job
+from fscil_ray.plugins.own_parts import versions_of
+from fscil_ray.storage.cache.findings import remembered
 from fscil_ray.storage.cache.keys import key_of
 from fscil_ray.training.objective import Batch, Stage, Task
 from fscil_ray.training.views.crops import Pictures
@@ -58,8 +61,10 @@ def stage_needs(job: Job) -> list[Need]:
     if job.debugging:
         return [Need() for _ in job.stages]
     if (key := shapes_key(job)) not in _known:
-        with torch.random.fork_rng(devices=[]):
-            _known[key] = [_probe(job, stage) for stage in job.stages]
+        sizes = job.split.protocol.base_classes, len(job.base_images.labels), bool(job.whole_pack)
+        question = ["memory", key, sizes, job.backbone.identity, versions_of(job.method.own_parts)]
+        found = remembered(job.cache, question, partial(_probe_stages, job))
+        _known[key] = [Need(*amounts) for amounts in found]
     return _known[key]
 
 
@@ -85,6 +90,11 @@ def settings_that_fit(job: Job, room: float) -> Settings:
     if (session := session_need(job).activations) > room:
         settings |= job.method.shrunk_sessions(int(job.session_batch_size * room / session))
     return settings
+
+
+def _probe_stages(job: Job) -> list[tuple[float, ...]]:
+    with torch.random.fork_rng(devices=[]):
+        return [astuple(_probe(job, stage)) for stage in job.stages]
 
 
 def _probe(job: Job, stage: Stage) -> Need:

@@ -26,7 +26,7 @@ KINDS = {
     "packs": "decoded images",
     "duplicates": "lists of copied images",
     "weights": "pretrained weights",
-    "checks": "checks of backbones",
+    "checks": "checks of backbones and memory",
     "models": "base models",
     "checkpoints": "checkpoints",
     "embeddings": "embeddings",
