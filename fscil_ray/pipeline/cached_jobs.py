@@ -57,8 +57,8 @@ class CachedJobs:
                 stores = min(len(order.waiting), self.capacity.groups(task.placement))
                 if stores and left - left / stores > START_SECONDS:
                     break
-        if order.tasks:
-            self.on_workers(order.tasks)
+        if unscored := [task for task in tasks if task.result is None]:
+            self.on_workers(unscored)
 
 
 def _score(task: Task) -> Result:

@@ -1,4 +1,6 @@
 import shutil
+import subprocess
+import sys
 
 import numpy as np
 import pytest
@@ -9,25 +11,36 @@ from sklearn.metrics import accuracy_score, balanced_accuracy_score
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 import fscil_ray
+from fscil_ray.common.progress import RunningTasks
 from fscil_ray.pipeline.base_model import train_base_model, training_history
 from fscil_ray.pipeline.sessions import run_sessions
 from fscil_ray.reporting.console.printing import show
 from fscil_ray.reporting.tables.run_tables import run_tables
 from fscil_ray.training.worker import Worker
-from tests.helpers import CPU, TINY, plan, weights_of
+from tests.helpers import CPU, TINY, as_arguments, plan, weights_of
+from tests.ray.commands import descendants
 from tests.ray.odd_methods import Forgetful, Fragile
 
 pytestmark = pytest.mark.usefixtures("ray_started")
 
 NAMES = ["fgde", "savc", "frozen"]
 SETTINGS = TINY | {"method.name": NAMES, "seeds": 2}
+HAS_TORCH = {}  # by the title of a process in the launch of `finished`
 
 
 @pytest.fixture(scope="module")
 def finished(ray_started, images, tmp_path_factory):
     """Two seeds, in one Train launch."""
-    folder = tmp_path_factory.mktemp("run")
+    folder, record = tmp_path_factory.mktemp("run"), RunningTasks.record
+
+    def look_and_record(*call):
+        for title in {"TrainerActor", "TrainController", "RayTrainWorker"} - HAS_TORCH.keys():
+            for process in descendants(title):
+                HAS_TORCH[title] = any("libtorch" in part.path for part in process.memory_maps())
+        record(*call)
+
     with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(RunningTasks, "record", look_and_record)
         patch.setenv("FSCIL_CACHE", str(folder / "cache"))
         return fscil_ray.run(images, folder / "out", settings=SETTINGS, quiet=True)
 
@@ -78,6 +91,27 @@ def test_debugging_gives_the_same_numbers(finished, images, tmp_path):
     here = fscil_ray.run(images, tmp_path / "out", settings=SETTINGS | {"seeds": 1}, debug=True)
     assert here.results.to_pylist() == rows(finished, "results", seed=0)
     assert rows(here, "training", term="loss") == rows(finished, "training", term="loss", seed=0)
+
+
+def test_a_cached_run_imports_no_ray_and_gives_the_same_tables(
+    finished, images, tmp_path, monkeypatch
+):
+    monkeypatch.setenv("FSCIL_CACHE", str(finished.folder.parent / "cache"))
+    command = ["-m", "fscil_ray", "run", images, "--out", tmp_path / "out", *as_arguments(SETTINGS)]
+    done = subprocess.run(
+        [sys.executable, "-X", "importtime", *command], capture_output=True, text=True, check=True
+    )
+    imported = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
+    assert "torch" in imported and "ray" not in imported
+    again = fscil_ray.open_run(tmp_path / "out")
+    for table in ("results", "predictions", "split", "training"):
+        assert again.table(table) == finished.table(table)
+    ours, theirs = (load_file(run.folder / "model/head.safetensors") for run in (again, finished))
+    torch.testing.assert_close(ours, theirs, rtol=0, atol=0)
+
+
+def test_of_a_launchs_processes_only_the_worker_loads_torch(finished):
+    assert HAS_TORCH == {"TrainerActor": False, "TrainController": False, "RayTrainWorker": True}
 
 
 def test_the_workers_curves_reach_tensorboard(finished):

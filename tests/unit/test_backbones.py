@@ -1,3 +1,5 @@
+import sys
+
 import pytest
 import timm
 import torch
@@ -107,3 +109,14 @@ def test_bf16_gives_the_right_gradient_where_a_map_has_shrunk_to_one_pixel(cache
     exact, found = gradient("fp32"), gradient("bf16")
     assert (found - exact).norm() < 0.2 * exact.norm()
     assert not found[..., 0, :].any() and not found[..., 2, :].any()  # these meet only padding
+
+
+def test_a_checked_backbone_is_not_built_again_but_for_another_size(cache, tmp_path, monkeypatch):
+    save_file(timm.create_model("test_vit").state_dict(), weights := tmp_path / "w.safetensors")
+    first = resolve_backbone("test_vit", str(weights), 32, cache)
+    check_crop_size(first, 16, cache)
+    monkeypatch.setitem(sys.modules, "timm", None)  # which makes importing it an error
+    assert resolve_backbone("test_vit", str(weights), 32, cache) == first
+    check_crop_size(first, 16, cache)
+    with pytest.raises(ImportError):
+        resolve_backbone("test_vit", str(weights), 48, cache)

@@ -1,8 +1,12 @@
+import sys
+
 import pytest
 import torch
 
+from fscil_ray.distributed import resource_limits
 from fscil_ray.distributed.machine import this_machine
 from fscil_ray.errors import Failure, JobError, UserError
+from fscil_ray.pipeline import memory
 from fscil_ray.pipeline.capacity import Capacity
 from fscil_ray.pipeline.placement import place
 from fscil_ray.training.hardware import Cards, Node
@@ -89,3 +93,48 @@ def test_a_slurm_job_takes_only_what_it_was_granted(monkeypatch):
     monkeypatch.setenv("SLURM_MEM_PER_CPU", "512")
     machine = this_machine()
     assert (machine.cpus, machine.memory) == (1, 2**29)
+
+
+CGROUPS_V2 = {
+    "cpu.max": "150000 100000",
+    "memory.max": "1000",
+    "memory.current": "700",
+    "memory.stat": "anon 400\nactive_file 100\ninactive_file 200",
+}
+CGROUPS_V1 = {
+    "cpu/cpu.cfs_quota_us": "50000",
+    "cpu/cpu.cfs_period_us": "100000",
+    "memory/memory.limit_in_bytes": "1000",
+    "memory/memory.usage_in_bytes": "700",
+    "memory/memory.stat": "active_file 1\ntotal_active_file 100\ntotal_inactive_file 200",
+}
+
+
+def machine_under(cgroup_files, folder, monkeypatch):
+    for name, content in cgroup_files.items():
+        (folder / name).parent.mkdir(exist_ok=True)
+        (folder / name).write_text(content)
+    monkeypatch.setattr(resource_limits, "CGROUP", folder)
+    return this_machine()
+
+
+@pytest.mark.parametrize("files", [CGROUPS_V2, CGROUPS_V1])
+def test_a_container_takes_only_its_quota(files, tmp_path, monkeypatch):
+    machine = machine_under(files, tmp_path, monkeypatch)
+    assert (machine.cpus, machine.memory) == (1, 600)
+
+
+def test_a_container_without_limits_has_the_machine(tmp_path, monkeypatch):
+    whole = machine_under({}, tmp_path, monkeypatch)
+    unlimited = CGROUPS_V2 | {"cpu.max": "max 100000", "memory.max": "max"}
+    machine = machine_under(unlimited, tmp_path, monkeypatch)
+    assert machine.cpus == whole.cpus and machine.memory == pytest.approx(whole.memory, rel=0.5)
+
+
+def test_a_later_command_reads_the_estimate_of_memory_from_the_cache(images, monkeypatch):
+    [job], [other_rate] = plan(images), plan(images, {"train.lr": 0.5})
+    monkeypatch.setattr(memory, "_known", {})
+    needs = memory.stage_needs(job)
+    monkeypatch.setattr(memory, "_known", {})
+    monkeypatch.setitem(sys.modules, "timm", None)  # so that no network can be built
+    assert memory.stage_needs(other_rate) == needs and needs[0].activations > 0

@@ -15,9 +15,10 @@ def remembered(cache: Cache, question: list[Any], check: Callable[[], Any]) -> A
     """Returns what `check` returns, as JSON holds it. A check that raises is not remembered."""
     key = key_of(question, _versions())
     cache.keep(key, [key])
-    if not cache.has(name := f"checks/{key}.json"):
-        cache.write(name, json.dumps(check()).encode())
-    return json.loads(cache.fetch(name).read_bytes())
+    if cache.has(name := f"checks/{key}.json"):
+        return json.loads(cache.fetch(name).read_bytes())
+    cache.write(name, content := json.dumps(check()).encode())
+    return json.loads(content)
 
 
 @once
