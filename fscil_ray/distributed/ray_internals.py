@@ -1,27 +1,16 @@
 """Every private name of Ray's that we use. Check them all before widening the pin on Ray."""
 
 import logging
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from typing import Any
 
-from ray._common.utils import get_system_memory
 from ray._private import ray_constants, utils, worker
 from ray._raylet import AuthenticationTokenLoader  # type: ignore[attr-defined]
 
 from fscil_ray.common.temporary import attributes
 
 ON_HEAD = {"node:__internal_head__": 0.001}  # the one node whose loss ends a cluster anyway
-
-
-def cpus_in_container() -> int:
-    """Returns the cores that a container's quota allows, or else the machine's."""
-    return utils.get_num_cpus()
-
-
-def free_bytes_in_container() -> int:
-    """Returns the free memory of the container, or else of the machine."""
-    return get_system_memory() - utils.get_used_memory()
 
 
 def private_init_options(memory: float, folder: str) -> dict[str, Any]:
@@ -33,6 +22,7 @@ def private_init_options(memory: float, folder: str) -> dict[str, Any]:
 def well_behaved() -> Iterator[None]:
     """Keeps a Ray that starts in the block off our signals, our terminal and our folder."""
     logger = logging.getLogger("ray")
+    files = [handler for handler in logger.handlers if isinstance(handler, logging.FileHandler)]
 
     def to_logger(data: dict[str, Any], ignore_prefix: bool) -> None:
         source = data.get("actor_name") or data.get("task_name") or data.get("pid")
@@ -48,7 +38,7 @@ def well_behaved() -> Iterator[None]:
             RAY_DISABLE_FAILURE_SIGNAL_HANDLER=True,  # it turns a SIGTERM into an abort
         ),
         attributes(utils, set_sigterm_handler=lambda handler: None),
-        attributes(logger, handlers=[logging.NullHandler()]),
+        attributes(logger, handlers=[logging.NullHandler(), *files]),
         attributes(worker, print_to_stdstream=to_logger),
     ):
         yield
@@ -67,8 +57,51 @@ def forget_token() -> None:
     AuthenticationTokenLoader.instance().reset_cache()
 
 
-def torch_backend() -> Any:
-    """The class with which Train joins its workers in a process group."""
-    from ray.train.torch.config import _TorchBackend  # seconds of imports
+def join_across_nodes(worker_group: Any, backend: str) -> None:
+    """Joins Train's workers in a process group, as its `TorchTrainer` does."""
+    from ray.train.torch.config import TorchConfig, _TorchBackend  # seconds of imports
 
-    return _TorchBackend
+    _TorchBackend().on_start(worker_group, TorchConfig(backend))
+
+
+def start_train_coordinator() -> None:
+    """Starts an actor that Train's controller would otherwise start later, and wait for."""
+    from ray.data._internal.cluster_autoscaler.default_autoscaling_coordinator import (
+        get_or_create_autoscaling_coordinator,
+    )
+
+    get_or_create_autoscaling_coordinator()
+
+
+def dashboard_is_running() -> bool:
+    """Says whether this Ray has a dashboard. Only a driver can tell."""
+    return bool(worker.get_dashboard_url())
+
+
+def lean_trainer(
+    loop: Callable[[dict[str, Any]], None], has_dashboard: bool, **options: Any
+) -> Any:
+    """Returns Train's trainer without the helper actors that have nothing to do here.
+
+    Each is a process that takes two seconds to start.
+    """
+    from ray.train.v2._internal.callbacks import DatasetsCallback
+    from ray.train.v2._internal.callbacks.placement_group_callback import (
+        PlacementGroupCleanerCallback,
+    )
+    from ray.train.v2._internal.execution.callback import WorkerGroupCallback
+    from ray.train.v2.api.data_parallel_trainer import DataParallelTrainer
+
+    class NoDatasets(WorkerGroupCallback):
+        def before_init_train_context(self, workers: list[Any]) -> dict[str, list[None]]:
+            return {"dataset_shard_provider": [None] * len(workers)}
+
+    class LeanTrainer(DataParallelTrainer):
+        def _create_default_callbacks(self) -> list[Any]:
+            idle = [DatasetsCallback]
+            if not has_dashboard:  # which is how the cleaner learns of a death
+                idle.append(PlacementGroupCleanerCallback)
+            usual = super()._create_default_callbacks()
+            return [NoDatasets(), *(callback for callback in usual if type(callback) not in idle)]
+
+    return LeanTrainer(loop, **options)

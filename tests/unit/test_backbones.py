@@ -1,3 +1,5 @@
+import sys
+
 import pytest
 import timm
 import torch
@@ -77,7 +79,7 @@ def test_downloaded_weights_are_used_without_the_hub(cache, tmp_path, monkeypatc
     save_file(weights, repository / f"snapshots/{revision}/model.safetensors")
     monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", str(tmp_path))
     monkeypatch.setattr(
-        "fscil_ray.training.backbones.downloads.hf_hub_download",
+        "huggingface_hub.hf_hub_download",
         lambda *_, **__: pytest.fail("asked the hub"),
     )
     network = built(resolve_backbone("test_resnet", None, 32, cache), cache).network
@@ -88,7 +90,9 @@ def test_sizes_that_a_backbone_cannot_take_are_refused(cache):
     with pytest.raises(UserError, match="image_size=224"):
         resolve_backbone("densenet121", False, 16, cache)
     with pytest.raises(UserError, match="crop_size=32"):
-        check_crop_size(resolve_backbone("densenet121", False, 32, cache), 16, ["method.crop_size"])
+        check_crop_size(
+            resolve_backbone("densenet121", False, 32, cache), 16, cache, ["method.crop_size"]
+        )
 
 
 def test_bf16_gives_the_right_gradient_where_a_map_has_shrunk_to_one_pixel(cache):
@@ -105,3 +109,14 @@ def test_bf16_gives_the_right_gradient_where_a_map_has_shrunk_to_one_pixel(cache
     exact, found = gradient("fp32"), gradient("bf16")
     assert (found - exact).norm() < 0.2 * exact.norm()
     assert not found[..., 0, :].any() and not found[..., 2, :].any()  # these meet only padding
+
+
+def test_a_checked_backbone_is_not_built_again_but_for_another_size(cache, tmp_path, monkeypatch):
+    save_file(timm.create_model("test_vit").state_dict(), weights := tmp_path / "w.safetensors")
+    first = resolve_backbone("test_vit", str(weights), 32, cache)
+    check_crop_size(first, 16, cache)
+    monkeypatch.setitem(sys.modules, "timm", None)  # which makes importing it an error
+    assert resolve_backbone("test_vit", str(weights), 32, cache) == first
+    check_crop_size(first, 16, cache)
+    with pytest.raises(ImportError):
+        resolve_backbone("test_vit", str(weights), 48, cache)

@@ -27,6 +27,7 @@ KINDS = {
     "duplicates": "lists of copied images",
     "weights": "pretrained weights",
     "choices": "chosen sizes, depths and views",
+    "checks": "checks of backbones and memory",
     "models": "base models",
     "graphs": "8-bit networks",
     "checkpoints": "checkpoints",
