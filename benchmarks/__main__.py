@@ -2,6 +2,7 @@ import typer
 
 from benchmarks import (
     classifier,
+    default,
     loop,
     methods,
     reports,
@@ -31,7 +32,7 @@ WITHOUT_REAL_DATA = (
 
 app = typer.Typer(add_completion=False, rich_markup_mode=None, pretty_exceptions_enable=False)
 ON_REVIEWING = (reviewing.unknown, reviewing.probability, reviewing.mislabelled, reviewing.review)
-ON_REQUEST = (loop.graphs, loop.accuracy, classifier.page, search)
+ON_REQUEST = (default.default, default.fitting, loop.graphs, loop.accuracy, classifier.page, search)
 for benchmark in (*WITHOUT_REAL_DATA, *ON_REQUEST, *ON_REVIEWING):
     app.command()(benchmark)
 

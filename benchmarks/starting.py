@@ -42,7 +42,8 @@ def launch(repeats: Repeats = 3) -> None:
     """Time to ResNet-18's first step, from the Train launch and from the command's start."""
     settings = UNTRAINED | {"method.name": "marking", "image_size": 32, "draws": 1}
     settings |= {"train.epochs": 1, "train.batch_size": 8}
-    cases = {"empty cache": {}, "another lr": {"train.lr": 0.001}, "then 2 workers": {"workers": 2}}
+    cases: dict[str, dict] = {"empty cache": {}, "another lr": {"train.lr": 0.001}}
+    cases["then 2 workers"] = {"workers": 2}
     times: dict[str, list[tuple[float, float, float]]] = {name: [] for name in cases}
     for _ in range(repeats):
         with scratch() as folder:

@@ -139,9 +139,8 @@ def _at_stored_size(config: Config, folder: Path) -> Config:
     """A model that was fitted at the general size with all its views stays the command's model."""
     if first_image_size(config) or not (folder / stored.FACTS).exists():
         return config
-    return (
-        config if stored.read_facts(folder).method.get("views") else override(config, GENERAL_SIZE)
-    )
+    was_chosen = stored.read_facts(folder).method.get("views") is not None
+    return config if was_chosen else override(config, GENERAL_SIZE)
 
 
 def _everything(planner: Planner, config: Config) -> tuple[Protocol, Holdout]:

@@ -3,6 +3,7 @@
 Each command imports what it needs itself, so that `--help` and `best` start at once.
 """
 
+import gc
 import signal
 import sys
 from pathlib import Path
@@ -76,3 +77,5 @@ def main() -> None:
             raise
         print(f"Error: {error}", file=sys.stderr)
         sys.exit(2 if isinstance(error, UserError) else 1)
+    finally:
+        gc.freeze()  # or the exit would search all of torch's objects for garbage, several times

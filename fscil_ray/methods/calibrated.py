@@ -12,7 +12,7 @@ from fscil_ray.config.schema import Count
 from fscil_ray.methods.cheapest import CHEAPEST
 from fscil_ray.methods.cosine import Cosine, CosineObjective
 from fscil_ray.methods.method import Chooser, Circumstances, Method
-from fscil_ray.training.backbones.backbone import Backbone
+from fscil_ray.training.backbones.backbone import Backbone, BackboneSpec
 from fscil_ray.training.backbones.descriptors import descriptors
 from fscil_ray.training.objective import Batch, Objective, Task, Terms
 from fscil_ray.training.recipe import Recipe
@@ -43,6 +43,11 @@ class Calibrated(Method):
     @property
     def open_choice(self) -> Chooser | None:
         return None if self.views or self.depth else CHEAPEST
+
+    def check_backbone(self, spec: BackboneSpec) -> None:
+        if self.depth:
+            with torch.random.fork_rng(devices=[]):
+                spec.build(None, torch.device("cpu")).stop_after(self.depth)
 
     def describe(self) -> str:
         return f"the first {self.depth} blocks" if self.depth else ""

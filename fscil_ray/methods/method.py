@@ -14,7 +14,7 @@ from fscil_ray.config.sources import Settings
 from fscil_ray.methods.heads.prototypes import PrototypeHead
 from fscil_ray.methods.heads.whitened import CalibratedHead
 from fscil_ray.plugins.own_parts import versions_of
-from fscil_ray.training.backbones.backbone import Backbone
+from fscil_ray.training.backbones.backbone import Backbone, BackboneSpec
 from fscil_ray.training.backbones.descriptors import descriptors
 from fscil_ray.training.objective import Objective, Stage, Task
 from fscil_ray.training.recipe import Recipe
@@ -107,6 +107,9 @@ class Method(Section):
     def crop_sizes(self) -> list[int]:
         """The sizes, other than the image's, that the backbone must accept."""
         return []
+
+    def check_backbone(self, spec: BackboneSpec) -> None:
+        """Raises UserError for a backbone that does not suit its settings."""
 
     def describe(self) -> str:
         """The adapted settings that a user should know of."""

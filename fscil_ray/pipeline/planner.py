@@ -140,6 +140,8 @@ class Planner:
         self._own_parts |= versions_of([backbone.name, *method.own_parts])
         self._check_crops(backbone, method)
         _check_precision(config, method, backbone)
+        if not chosen:
+            method.check_backbone(backbone)
         usual, whole_pack = defaults_of(config, method), None
         if protocol.resize in CUTTING and recipe_of(method):
             marked = frozenset(s.digest for s in self.catalog.samples if s.side != "test")
