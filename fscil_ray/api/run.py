@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 from fscil_ray.api.announcing import (
@@ -211,7 +212,20 @@ def _left_to_do(
         for job in to_do:
             if job.method.name in with_results:
                 check_method_unchanged(stored.methods[job.method.name], job, advice)
+        to_do = [
+            _as_exact_as(stored, job) if job.method.name in with_results else job for job in to_do
+        ]
     return to_do
+
+
+def _as_exact_as(stored: RunManifest, job: Job) -> Job:
+    """Results in fp32 are not joined by ones that took shortcuts."""
+    was_exact = stored.methods[job.method.name].precision in ("fp32", None)
+    return (
+        replace(job, precision="fp32", number_format="fp32")
+        if job.takes_shortcuts and was_exact
+        else job
+    )
 
 
 def _release_if_empty(folder: OutFolder) -> None:

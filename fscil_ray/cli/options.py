@@ -28,7 +28,7 @@ BackboneName = Annotated[
 ConfigFile = Annotated[str | None, Option(metavar="FILE", help="Settings as YAML.")]
 Preset = Annotated[
     str | None,
-    Option(metavar="NAME", help="'fast' takes an eighth of the time, and is less accurate."),
+    Option(metavar="NAME", help="'fast' is two to four times as quick, and less accurate."),
 ]
 Force = Annotated[
     bool, Option("--force", help="Replace a file even if someone has made or changed it.")

@@ -232,3 +232,16 @@ def test_a_run_stores_its_choice_and_an_earlier_folder_keeps_its_size(own, image
     grown = fscil_ray.run(images, tmp_path / "old", settings=settings, seeds=2, debug=True)
     assert grown.manifest.methods["calibrated"].image_size == 224
     assert len(grown.summary) == 2
+
+
+def test_results_in_fp32_are_extended_in_fp32(own, images, tmp_path, monkeypatch):
+    settings = own | PROTOCOL | {"image_size": 32, "draws": 1, "device": "cpu"}
+    with monkeypatch.context() as earlier_release:
+        earlier_release.setattr(Calibrated, "takes_shortcuts", lambda *_: False)
+        earlier_release.setattr("fscil_ray.pipeline.job.number_format", lambda *_: "fp32")
+        fscil_ray.run(images, tmp_path / "run", settings=settings, debug=True)
+    monkeypatch.setattr("fscil_ray.pipeline.embeddings.int8_graph", lambda *_: pytest.fail("int8"))
+    assert (
+        len(fscil_ray.run(images, tmp_path / "run", settings=settings, seeds=2, debug=True).summary)
+        == 2
+    )
