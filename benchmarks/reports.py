@@ -14,7 +14,7 @@ from fscil_ray.config.sources import flatten
 from fscil_ray.data.catalog import read_catalog
 from fscil_ray.methods.registry import BUILT_IN, checked_config
 from fscil_ray.pipeline.job import Job
-from fscil_ray.pipeline.metrics import session_metrics
+from fscil_ray.pipeline.metrics import draw_metrics
 from fscil_ray.pipeline.planner import Planner
 from fscil_ray.pipeline.results import write_tables
 from fscil_ray.pipeline.sessions import Outcome
@@ -84,9 +84,7 @@ def _guessed(job: Job, skill: float, chance: np.random.Generator) -> Outcome:
 
     first = answers(protocol.base_classes)
     each = [[first, *(answers(s.stop) for s in protocol.sessions[1:])] for _ in range(job.draws)]
-    metrics = [
-        [session_metrics(labels[: len(p)], p, protocol.base_classes) for p in draw] for draw in each
-    ]
+    metrics = [draw_metrics(labels, draw, protocol.base_classes, protocol.ways) for draw in each]
     return Outcome(metrics, np.stack([draw[-1] for draw in each]), {}, 60.0, 50.0, 1.0)
 
 

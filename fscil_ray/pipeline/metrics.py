@@ -26,6 +26,37 @@ def session_metrics(labels: np.ndarray, predicted: np.ndarray, base_classes: int
     }
 
 
+def draw_metrics(
+    labels: np.ndarray, predicted: Sequence[np.ndarray], base_classes: int, ways: int
+) -> list[Metrics]:
+    """Returns each session's metrics. Its predictions are for the first so many `labels`."""
+    arrivals, found = np.maximum(0, (labels - base_classes) // ways + 1), []
+    for answers in predicted:
+        seen = slice(len(answers))
+        gacc = _generalised(labels[seen] == answers, arrivals[seen], base_classes // ways)
+        found.append(session_metrics(labels[seen], answers, base_classes) | {"gacc": gacc})
+    return found
+
+
+def gacc_shares(later_sessions: int, ratio: int) -> tuple[float, float]:
+    """The shares in a session's gAcc of the base accuracy, and of each later session's.
+
+    The base classes count as 0, 1, ... `ratio` sessions, and the trapezoid rule averages over that.
+    """
+    counts = np.arange(max(1, ratio) + 1)
+    shares = np.stack([counts, np.ones_like(counts)]) / np.maximum(1, counts + later_sessions)
+    base, later = (shares[:, 1:] + shares[:, :-1]).mean(1) / 2
+    return float(base), float(later)
+
+
+def _generalised(correct: np.ndarray, arrivals: np.ndarray, ratio: int) -> float | None:
+    if (base := accuracy(correct[arrivals == 0])) is None:
+        return None
+    later = [correct[arrivals == session].mean() for session in np.unique(arrivals)[1:]]
+    of_base, of_later = gacc_shares(len(later), ratio)
+    return of_base * base + of_later * 100 * float(sum(later))
+
+
 def overall_metrics(sessions: Sequence[Metrics]) -> Metrics:
     """The last session's metrics, and those over all sessions."""
     accuracies = [s["accuracy"] for s in sessions if s["accuracy"] is not None]
@@ -33,7 +64,14 @@ def overall_metrics(sessions: Sequence[Metrics]) -> Metrics:
         "average_accuracy": statistics.fmean(accuracies),
         "performance_drop": accuracies[0] - accuracies[-1],
         "hm_sessions": harmonic_mean(accuracies),
+        "average_hm": _mean_of(sessions, "hm_base_novel"),
+        "average_gacc": _mean_of(sessions, "gacc"),
     }
+
+
+def _mean_of(sessions: Sequence[Metrics], name: str) -> float | None:
+    known = [value for session in sessions if (value := session.get(name)) is not None]
+    return statistics.fmean(known) if known else None
 
 
 def accuracy(correct: np.ndarray) -> float | None:

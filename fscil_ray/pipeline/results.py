@@ -14,8 +14,8 @@ from fscil_ray.pipeline.base_model import training_history
 from fscil_ray.pipeline.job import Job
 from fscil_ray.pipeline.metrics import overall_metrics
 from fscil_ray.pipeline.sessions import Outcome
-from fscil_ray.storage.parquet import TEXT, WHOLE, read_table, with_constants, write_parts
-from fscil_ray.storage.run_folder import IMAGE, SCHEMAS
+from fscil_ray.storage.parquet import TEXT, WHOLE, with_constants, write_parts
+from fscil_ray.storage.run_folder import IMAGE, SCHEMAS, read_run_table
 
 Rows = Iterator[dict[str, Any]]
 
@@ -30,15 +30,15 @@ def write_tables(folder: Location, models: Sequence[tuple[Job, Outcome | None]])
         write_parts(draft, _split_parts([job for job, _ in models]), SCHEMAS["split"])
         for name in ("results", "summary", "training", "predictions"):
             file = folder / f"{name}.parquet"
-            parts = (part for job, outcome in models for part in _merged(file, name, job, outcome))
+            parts = (part for model in models for part in _merged(folder, name, *model))
             write_parts(drafts.enter_context(atomic(file)), parts, SCHEMAS[name])
 
 
-def _merged(file: Location, name: str, job: Job, outcome: Outcome | None) -> Iterator[pa.Table]:
+def _merged(folder: Location, name: str, job: Job, outcome: Outcome | None) -> Iterator[pa.Table]:
     stored = SCHEMAS[name].empty_table()
-    if file.exists():
+    if (folder / f"{name}.parquet").exists():
         own = [("method", "=", job.method.name), ("seed", "=", job.seed)]
-        stored = read_table(file, filters=own)
+        stored = read_run_table(folder, name, filters=own)
     if outcome is None or (name == "training" and len(stored)):
         yield stored
     elif not len(stored):

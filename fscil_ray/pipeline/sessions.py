@@ -15,7 +15,7 @@ from fscil_ray.pipeline.base_model import trained_extra, training_history
 from fscil_ray.pipeline.embeddings import Embeddings, embed, load_embeddings, unembedded
 from fscil_ray.pipeline.job import Job
 from fscil_ray.pipeline.learning import learn_sessions, recall, unlearned_draws, with_last_weights
-from fscil_ray.pipeline.metrics import Metrics, session_metrics
+from fscil_ray.pipeline.metrics import Metrics, draw_metrics
 from fscil_ray.pipeline.prototype_store import PrototypeStore
 from fscil_ray.storage.cache.keys import key_of
 from fscil_ray.training.checkpoints import History
@@ -127,8 +127,8 @@ class JobStore:
         raise NotImplementedError
 
     def _count(self, predicted: list[np.ndarray], head: State) -> None:
-        labels, base_classes = self.labels, self.job.split.protocol.base_classes
-        self.metrics.append([session_metrics(labels[: len(p)], p, base_classes) for p in predicted])
+        sizes = self.job.split.protocol.base_classes, self.job.split.protocol.ways
+        self.metrics.append(draw_metrics(self.labels, predicted, *sizes))
         self.last_predicted.append(predicted[-1].astype(np.int32))
         if not self.first_head:
             self.first_head = {name: tensor.cpu().numpy() for name, tensor in head.items()}

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import PurePath
 from typing import Any, Literal
@@ -21,6 +21,7 @@ from fscil_ray.storage.manifests import MethodFacts
 from fscil_ray.storage.run_folder import OVERALL_METRICS, SESSION_METRICS, Run
 
 ALWAYS_TOLD_APART = ("image_size", "protocol.resize", "data.margin", "data.range", "data.channels")
+BASE_AND_NEW = ("base_accuracy", "novel_accuracy")
 
 Spread = Literal["draws", "seeds"]  # what ± is taken over: every seed's draws, or the seeds' means
 
@@ -38,6 +39,7 @@ class Entry:
     answers: Answers
     classes_seen: list[int]  # after each session
     arrivals: np.ndarray | None = None  # (seeds, classes): sessions, if each seed has its own order
+    by_session: dict[str, np.ndarray] = field(default_factory=dict)  # base and new accuracies
     details: tuple[str, ...] = ()  # what tells it from the other entries
     shows_backbone: bool = False  # in figures; tables have a column for it
     names: DisplayNames = NO_NAMES
@@ -220,6 +222,7 @@ def _entries(run: Run, tests: pa.Table) -> Iterator[Entry]:
             answers[method],
             classes_seen,
             arrivals,
+            {name: _array(sessions, name, "seed", "draw", "session") for name in BASE_AND_NEW},
         )
 
 

@@ -26,6 +26,8 @@ ALL_SESSIONS: dict[Metric, str] = {
     "average_accuracy": "AA",
     "performance_drop": "PD",
     "hm_sessions": "HM sessions",
+    "average_hm": "mean HM",
+    "average_gacc": "gAcc",
     "hm_base_novel": "HM base/new",
 }
 LEGEND = {

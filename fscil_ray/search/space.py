@@ -27,6 +27,8 @@ Objective = Literal[
     "common_novel_accuracy",
     "hm_base_novel",
     "hm_sessions",
+    "average_hm",
+    "average_gacc",
     "seconds",
     "training_seconds",
     "inference_ms",

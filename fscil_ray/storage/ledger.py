@@ -104,5 +104,5 @@ def _trial(row: dict[str, Any]) -> Trial:
     fields |= {name: json.loads(row[name]) for name in AS_JSON}
     for scores in SCORES:
         if row[f"{scores}_accuracy"] is not None:
-            fields[scores] = {metric: row[f"{scores}_{metric}"] for metric in METRICS}
+            fields[scores] = {metric: row.get(f"{scores}_{metric}") for metric in METRICS}
     return Trial(row["trial"], pruned=row["status"] == "pruned", **fields)

@@ -1,6 +1,7 @@
 """A run's folder: its tables, and how to read them."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import pyarrow as pa
 
@@ -13,9 +14,12 @@ from fscil_ray.storage.parquet import REAL, TEXT, WHOLE, read_table
 CONFIG, MODEL = "config.yaml", "model"
 DRAW = {"method": TEXT, "backbone": TEXT, "seed": WHOLE, "draw": WHOLE}
 SESSION_METRICS = dict.fromkeys(
-    ("accuracy", "class_mean_accuracy", "base_accuracy", "novel_accuracy", "hm_base_novel"), REAL
+    ("accuracy", "class_mean_accuracy", "base_accuracy", "novel_accuracy", "hm_base_novel", "gacc"),
+    REAL,
 )
-OVERALL_METRICS = dict.fromkeys(("average_accuracy", "performance_drop", "hm_sessions"), REAL)
+OVERALL_METRICS = dict.fromkeys(
+    ("average_accuracy", "performance_drop", "hm_sessions", "average_hm", "average_gacc"), REAL
+)
 IMAGE = {"path": TEXT, "label": TEXT}
 SCHEMAS = {
     "results": pa.schema(DRAW | {"session": WHOLE, "classes": WHOLE} | SESSION_METRICS),
@@ -84,7 +88,7 @@ class Run:
         return self.manifest.identity.get("protocol.name") in FROM_SCRATCH
 
     def table(self, name: str) -> pa.Table:
-        return read_table(self.folder / f"{name}.parquet")
+        return read_run_table(self.folder, name)
 
     def _repr_html_(self) -> str:
         """Lets a notebook show its tables."""
@@ -98,6 +102,25 @@ def open_run(folder: AnyPath | Location) -> Run:
     """Opens the `--out` of a run, local or remote."""
     path = locate(folder)
     return Run(path, read_manifest(path, RunManifest))
+
+
+def read_run_table(folder: Location, name: str, **options: Any) -> pa.Table:
+    """Reads one of a run's tables, with the columns that an earlier release did not write.
+
+    Those are null, but for `average_hm`, which follows from the sessions' rows.
+    """
+    table = read_table(folder / f"{name}.parquet", **options)
+    if name == "summary" and "average_hm" not in table.column_names:
+        results, keys = read_table(folder / "results.parquet", **options), list(DRAW)
+        means = results.group_by(keys, use_threads=False).aggregate([("hm_base_novel", "mean")])
+        by_draw = {tuple(row[key] for key in keys): row for row in means.to_pylist()}
+        rows = (by_draw.get(tuple(row[key] for key in keys), {}) for row in table.to_pylist())
+        values = [row.get("hm_base_novel_mean") for row in rows]
+        table = table.append_column("average_hm", pa.array(values, REAL))
+    for column in SCHEMAS[name]:
+        if column.name not in table.column_names:
+            table = table.append_column(column, pa.nulls(len(table), column.type))
+    return table
 
 
 def stored_draws(folder: Location) -> StoredDraws:

@@ -261,6 +261,10 @@ def fecam():
     return Case().score(method_of("fecam", shrinkage=3).make_head({}))
 
 
+def calibrated_fecam():
+    return Case().score(method_of("fecam", calibration=True).make_head({}))
+
+
 CASES = {
     "cosine": cosine,
     "teen": teen,
@@ -284,7 +288,5 @@ CASES = {
     "ranpac with adapters": adapters,
     "ranpac with calibration": lambda: ranpac(calibration=True),
     "fecam": fecam,
-    "fecam with calibration": lambda: Case().score(
-        method_of("fecam", calibration=True).make_head({})
-    ),
+    "fecam with calibration": calibrated_fecam,
 }

@@ -25,6 +25,7 @@ HAS_SHOTS = np.array([0, 1, 1])
 SHARED_DIFFICULTY = 0.8  # the deviation of what makes an image hard for every method
 METRICS = [0, 1, "accuracy", "class_mean_accuracy", "base_accuracy", "novel_accuracy"]
 METRICS += ["hm_base_novel", "average_accuracy", "performance_drop", "hm_sessions"]
+METRICS += ["average_hm", "average_gacc"]
 WITH_BARS = [0, 1, 2, "base_accuracy", "novel_accuracy"]
 
 
@@ -56,13 +57,24 @@ def metrics_of(recalls, sizes):
         return recalls[..., session, classes] @ sizes[classes] / sizes[classes].sum()
 
     each = np.array([accuracy(n, slice(seen)) for n, seen in enumerate(CLASSES_SEEN)])
-    base, new = accuracy(-1, slice(CLASSES_SEEN[0])), accuracy(-1, slice(CLASSES_SEEN[0], None))
+    base = np.array([accuracy(n, slice(3)) for n in range(3)])
+    new = np.array([accuracy(n, slice(3, CLASSES_SEEN[n])) for n in (1, 2)])
+    harmonic = 2 * base[1:] * new / (base[1:] + new)
+    # With 3 base classes and 2 ways, gAcc counts the base session not at all and once.
+    later = accuracy(2, slice(3, 5)) + accuracy(2, slice(5, 6))
+    gacc = base[0] + new[0] + (base[1] + new[0]) / 2 + later / 2 + (base[2] + later) / 3
     return dict(enumerate(each)) | {
         "accuracy": each[-1],
         "class_mean_accuracy": recalls[..., -1, :].mean(-1),
-        "base_accuracy": base,
-        "novel_accuracy": new,
-        "hm_base_novel": 2 * base * new / (base + new),
+        "base_accuracy": base[-1],
+        "novel_accuracy": new[-1],
+        "hm_base_novel": harmonic[-1],
+        "average_hm": harmonic.mean(0),
+        "average_gacc": gacc / 6,
+        "by session": {
+            "base_accuracy": np.stack(base, -1),
+            "novel_accuracy": np.stack([np.nan * new[0], *new], -1),
+        },
         "average_accuracy": each.mean(0),
         "performance_drop": each[0] - each[-1],
         "hm_sessions": len(each) / (1 / each).sum(0),
@@ -74,10 +86,11 @@ def entry_of(correct, labels, trained=True):
     sizes = np.bincount(labels)
     found = metrics_of(100 * np.add.reduceat(correct, sizes.cumsum() - sizes, -1) / sizes, sizes)
     accuracies = np.stack([found[n] for n in range(len(CLASSES_SEEN))], -1)
+    by_session = found.pop("by session")
     facts = MethodFacts(train={"epochs": 1} if trained else None, pretrained=True)
     run = Run(Path(), RunManifest(identity={}, methods={"m": facts}))
     answers = Answers(labels, correct[:, :, -1], confusion=None)
-    return Entry(run, "m", "net", accuracies, found, {}, answers, CLASSES_SEEN)
+    return Entry(run, "m", "net", accuracies, found, {}, answers, CLASSES_SEEN, None, by_session)
 
 
 def truth(mix, skill):

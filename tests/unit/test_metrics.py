@@ -3,8 +3,11 @@ import pytest
 from scipy.stats import hmean
 from sklearn.metrics import accuracy_score, balanced_accuracy_score
 
-from fscil_ray.pipeline.metrics import overall_metrics, session_metrics
+import fscil_ray
+from fscil_ray.pipeline.metrics import draw_metrics, overall_metrics, session_metrics
 from fscil_ray.reporting.tables.table import spread
+from fscil_ray.storage.run_folder import DRAW
+from tests.saved_models import RELEASED
 
 
 @pytest.mark.filterwarnings("ignore:y_pred contains classes")
@@ -37,6 +40,32 @@ def test_metrics_over_sessions_by_hand():
     assert overall["performance_drop"] == 60
     assert overall["hm_sessions"] == pytest.approx(540 / 11)
     assert overall_metrics([{"accuracy": 50.0}, {"accuracy": 0.0}])["hm_sessions"] == 0
+
+
+def simulated(base, ways, sizes):
+    """The overall metrics of answers that are right more often for base than for new classes."""
+    random, labels, predicted = np.random.RandomState(0), np.repeat(range(len(sizes)), sizes), []
+    for classes in [*range(base, len(sizes), ways), len(sizes)]:
+        seen = labels[labels < classes]
+        knows = random.rand(len(seen)) < np.where(seen < base, 0.8, 0.4)
+        predicted.append(np.where(knows, seen, random.randint(classes, size=len(seen))))
+    return overall_metrics(draw_metrics(labels, predicted, base, ways))
+
+
+def test_gacc_and_mean_hm_are_what_their_authors_code_gave_for_these_answers():
+    """iSEE-Laboratory/Revisting_FSCIL@c25bfd9 and noorahmedds/OrCo@eda6191."""
+    even, uneven = simulated(12, 2, [10] * 20), simulated(7, 3, [4, 7, 10, 13, 16] * 3)
+    assert even["average_gacc"] == pytest.approx(65.1128086)
+    assert uneven["average_gacc"] == pytest.approx(59.7500043)
+    assert even["average_hm"] == pytest.approx(54.5244365)
+
+
+def test_a_run_of_release_0_2_has_a_mean_hm_and_no_gacc():
+    run = fscil_ray.open_run(RELEASED / "run")
+    for row in run.summary.to_pylist():
+        own = [r for r in run.results.to_pylist() if r.items() >= {k: row[k] for k in DRAW}.items()]
+        assert row["average_hm"] == pytest.approx(np.mean([r["hm_base_novel"] for r in own[1:]]))
+        assert row["average_gacc"] is None
 
 
 def test_spread_is_the_sample_deviation_and_absent_for_one_value():

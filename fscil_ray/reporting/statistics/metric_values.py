@@ -4,11 +4,14 @@ Every metric is a weighted sum of right answers, or close to one: a harmonic mea
 slopes. That lets one interval serve them all.
 """
 
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 
-from fscil_ray.reporting.comparison import Entry
+from fscil_ray.pipeline.metrics import gacc_shares
+from fscil_ray.reporting.comparison import BASE_AND_NEW, Entry
 
 Metric = str | int  # a column of the summary, or a session's number for the accuracy after it
 OVER_SESSIONS = ("average_accuracy", "performance_drop", "hm_sessions")
@@ -28,13 +31,24 @@ class Scores:
     unrecorded: float = 0.0  # the variance from earlier sessions' answers, which no run keeps
 
 
+class _Term(NamedTuple):
+    """An accuracy after some session, as a part of a metric."""
+
+    slope: float
+    accuracy: float
+    points: np.ndarray  # each image's share of its 100
+
+
 def scores(entry: Entry, metric: Metric) -> Scores:
     """Returns an entry's values of a metric, with what each test image adds to them."""
     if isinstance(metric, int):
         slopes = np.eye(len(entry.classes_seen))[metric]
-        return _over_sessions(entry, entry.accuracies[:, :, metric], slopes)
+        return _over_sessions(entry, entry.accuracies[:, :, metric], _of_accuracies(entry, slopes))
     if metric in OVER_SESSIONS:
-        return _over_sessions(entry, entry.overall[metric], _session_slopes(entry, metric))
+        terms = _of_accuracies(entry, _session_slopes(entry, metric))
+        return _over_sessions(entry, entry.overall[metric], terms)
+    if metric in ("average_hm", "average_gacc"):
+        return _over_sessions(entry, entry.overall[metric], _of_base_and_new(entry, metric))
     return _scores(entry, entry.overall[metric], _image_weights(entry, metric))
 
 
@@ -50,8 +64,7 @@ def _image_weights(entry: Entry, metric: str) -> np.ndarray:
         sizes = np.bincount(labels)
         return 100 / (np.count_nonzero(sizes) * sizes[labels])
     if metric == "hm_base_novel" and not is_base.all():
-        kinds = ("base_accuracy", "novel_accuracy")
-        slopes = _harmonic_slopes(np.array([np.nanmean(entry.overall[kind]) for kind in kinds]))
+        slopes = _harmonic_slopes(np.array([np.nanmean(entry.overall[k]) for k in BASE_AND_NEW]))
         return slopes[0] * _evenly(is_base) + slopes[1] * _evenly(~is_base)
     counted = {"base_accuracy": is_base, "novel_accuracy": ~is_base}
     return _evenly(counted.get(metric, np.ones(len(labels))))
@@ -65,28 +78,49 @@ def _session_slopes(entry: Entry, metric: str) -> np.ndarray:
     return each.mean(0) if metric == "average_accuracy" else _harmonic_slopes(accuracies)
 
 
-def _over_sessions(entry: Entry, values: np.ndarray, slopes: np.ndarray) -> Scores:
-    """For a sum of the sessions' accuracies, each times its slope.
+def _of_accuracies(entry: Entry, slopes: np.ndarray) -> Iterator[_Term]:
+    for session in np.flatnonzero(slopes):
+        accuracy = np.nanmean(entry.accuracies[..., session])
+        yield _Term(slopes[session], accuracy, _evenly(entry.image_sessions <= session))
+
+
+def _of_base_and_new(entry: Entry, metric: str) -> Iterator[_Term]:
+    arrivals, seen = entry.image_sessions, entry.classes_seen
+    for session in range(len(seen)):
+        kinds = BASE_AND_NEW[: 2 if session else 1]
+        accuracies = np.array([np.nanmean(entry.by_session[k][..., session]) for k in kinds])
+        later = range(1, session + 1)
+        if metric == "average_gacc":
+            base, each = gacc_shares(session, seen[0] // (seen[1] - seen[0] if seen[1:] else 1))
+            slopes = np.array([base, each * session]) / len(seen)
+            new = sum((_evenly(arrivals == n) / session for n in later), np.zeros(()))
+        elif session:
+            slopes = _harmonic_slopes(accuracies) / (len(seen) - 1)
+            new = _evenly(np.isin(arrivals, later))
+        else:
+            continue
+        yield from map(_Term, slopes, accuracies, [_evenly(arrivals == 0), new])
+
+
+def _over_sessions(entry: Entry, values: np.ndarray, terms: Iterable[_Term]) -> Scores:
+    """For a sum of accuracies after several sessions.
 
     Only the last session's answers are stored. An earlier session's are taken to be the same,
     except that a share of them, chosen at random, make up the difference in accuracy.
     """
-    arrivals, seed_ran = entry.image_sessions, ~np.isnan(entry.accuracies[:, 0, 0])
+    seed_ran = ~np.isnan(entry.accuracies[:, 0, 0])
     seeds, draws, _ = entry.accuracies.shape
     right_at_last = entry.answers.correct[:seeds, :draws].mean(1)  # (seeds, images)
-    weights, step, deviation = np.zeros(arrivals.shape), 0.0, 0.0
-    for session in np.flatnonzero(slopes):
-        is_seen, slope = arrivals <= session, slopes[session]
-        images_seen = is_seen.sum(-1).mean()
-        then = np.nanmean(entry.accuracies[..., session]) / 100
-        now = right_at_last[seed_ran[:, None] & is_seen].mean()
+    weights, step, deviation = np.zeros(entry.image_sessions.shape), 0.0, 0.0
+    for slope, accuracy, points in terms:
+        images = (100**2 / np.square(points).sum(-1)).mean()  # as many of equal worth
+        then, now = accuracy / 100, right_at_last[seed_ran[:, None] & (points > 0)].mean()
         could_differ = 1 - now if then > now else now  # those wrong at last, or else those right
         differ = min(1, abs(then - now) / max(could_differ, TINY))
-        weights += slope * (1 - differ) * _evenly(is_seen)
-        step += max(0, slope) * 100 / images_seen
+        weights += slope * (1 - differ) * points
+        step += max(0, slope) * 100 / images
         # An image that differs in one session tends to in the next, so the deviations add up.
-        variance = could_differ * differ * (1 - differ) / images_seen
-        deviation += abs(slope) * 100 * np.sqrt(variance)
+        deviation += abs(slope) * 100 * np.sqrt(could_differ * differ * (1 - differ) / images)
     return replace(_scores(entry, values, weights), step=step, unrecorded=deviation**2)
 
 

@@ -18,6 +18,8 @@ WORDS = {
     "common_novel_accuracy": "common new-class accuracy",
     "hm_base_novel": "HM base/new",
     "hm_sessions": "HM sessions",
+    "average_hm": "mean HM",
+    "average_gacc": "gAcc",
     "inference_ms": "inference time in ms",
 }
 

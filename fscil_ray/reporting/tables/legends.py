@@ -10,6 +10,8 @@ DEFINITIONS = {
     "PD": "the first session's accuracy minus the last's",
     "HM base/new": "the harmonic mean of the accuracies on base and on new classes",
     "HM sessions": "the harmonic mean of the sessions' accuracies",
+    "mean HM": "the base/new harmonic mean, averaged over the later sessions",
+    "gAcc": "as AA, but with the base classes weighing from nothing to their full share",
 }
 
 

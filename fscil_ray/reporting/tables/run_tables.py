@@ -23,6 +23,8 @@ SUMMARY_ROWS = {
     "average_accuracy": "AA",
     "performance_drop": "PD",
     "hm_sessions": "HM sessions",
+    "average_hm": "mean HM",
+    "average_gacc": "gAcc",
     "hm_base_novel": "HM base/new",
 }
 BREAKS_EMDS7 = "† Sessions train the backbone or replay images, which the EMDS-7 protocol forbids."
