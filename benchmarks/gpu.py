@@ -16,7 +16,7 @@ PLANKTON: Settings = {"protocol.name": "emds7", "protocol.resize": "pad"}
 PLANKTON |= {"protocol.test_samples": 20}
 SHRUNK: Settings = {"image_size": 32, "protocol.base_samples": 4, "protocol.test_samples": 4}
 SHRUNK |= {"train.epochs": 1, "train.batch_size": 16, "draws": 2, "method.episodes": 1}
-SHRUNK |= {"method.session_epochs": 1, "method.row_steps": 10}
+SHRUNK |= {"method.session_epochs": 1, "method.row_steps": 10, "method.neck_steps": 3}
 REHEARSAL = (
     "**A rehearsal: everything is shrunk, and the card is simulated on a CPU.** It shows that the "
     "commands run. Its figures say nothing about speed or accuracy."
@@ -61,6 +61,8 @@ def steps(data: Path, out: Path, shrunk: bool) -> list[Step]:
         accuracy("one-stage", 4, "fact teen closer adbs comp pfr wang2024"),
         accuracy("two-stages", 5, "cec limit cfscil"),
         accuracy("sessions", 6, "finetune icarl lucir topic fsll bidist joint metafscil"),
+        accuracy("targets", 5, "ncfscil orco"),
+        accuracy("prompts", 5, "asp", PLANKTON | {"backbone": "vit_small_patch14_dinov2.lvd142m"}),
     ]
 
 

@@ -43,7 +43,7 @@ def steps(method: list[str] | None = None) -> None:
     """Each stage's step, with its convolutions' arithmetic counted in plain training passes."""
     rows, pace = [], None
     with scratch() as folder:
-        names = ["cosine", *(method or METHODS)]
+        names = ["cosine", *(method or (name for name, m in METHODS.items() if not m.needs_vit))]
         for job in plan(photos(folder, 15, 12, (64, 64)), SETTINGS | {"method.name": names}):
             for stage, objective, indices, recipe in _trainings(job):
                 seconds, flops = _timed(job, objective, indices, recipe)

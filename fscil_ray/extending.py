@@ -1,6 +1,7 @@
 """The names that a user's own method builds on. docs/extending.md explains them."""
 
 from fscil_ray.methods.adbs import Adbs, AdbsHead, AdbsObjective
+from fscil_ray.methods.asp import Asp, AspObjective
 from fscil_ray.methods.bidist import Bidist, BidistHead, BidistObjective, BidistSessionObjective
 from fscil_ray.methods.calibrated import Calibrated, CalibratedObjective
 from fscil_ray.methods.cec import Cec, CecObjective
@@ -12,6 +13,7 @@ from fscil_ray.methods.cosine import (
     Cosine,
     CosineObjective,
     CroppingObjective,
+    LearnedFactorObjective,
     LearnedScaleObjective,
     LinearObjective,
     classification,
@@ -19,7 +21,7 @@ from fscil_ray.methods.cosine import (
     with_losses,
 )
 from fscil_ray.methods.fact import Fact, FactHead, FactObjective
-from fscil_ray.methods.fecam import Fecam, FecamHead
+from fscil_ray.methods.fecam import Fecam, FecamHead, KindredFecamHead
 from fscil_ray.methods.fgde import Fgde, FgdeObjective
 from fscil_ray.methods.finetune import Finetune
 from fscil_ray.methods.frozen import Frozen
@@ -37,8 +39,10 @@ from fscil_ray.methods.metafscil import (
 )
 from fscil_ray.methods.method import Method
 from fscil_ray.methods.moco import SupervisedMoco
+from fscil_ray.methods.ncfscil import Ncfscil, NcfscilHead, NcfscilObjective
+from fscil_ray.methods.orco import Orco, OrcoHead, OrcoObjective, OrcoPretrainingObjective
 from fscil_ray.methods.pfr import Pfr, PfrObjective
-from fscil_ray.methods.ranpac import Ranpac, RanpacHead
+from fscil_ray.methods.ranpac import KindredRanpacHead, Ranpac, RanpacHead
 from fscil_ray.methods.registry import register
 from fscil_ray.methods.savc import Savc, SavcObjective
 from fscil_ray.methods.teen import Teen, TeenHead
@@ -52,6 +56,8 @@ __all__ = [
     "Adbs",
     "AdbsHead",
     "AdbsObjective",
+    "Asp",
+    "AspObjective",
     "Bidist",
     "BidistHead",
     "BidistObjective",
@@ -90,6 +96,9 @@ __all__ = [
     "IcarlHead",
     "IcarlObjective",
     "Joint",
+    "KindredFecamHead",
+    "KindredRanpacHead",
+    "LearnedFactorObjective",
     "LearnedScaleObjective",
     "Limit",
     "LimitObjective",
@@ -101,7 +110,14 @@ __all__ = [
     "MetafscilObjective",
     "MetafscilSessionObjective",
     "Method",
+    "Ncfscil",
+    "NcfscilHead",
+    "NcfscilObjective",
     "Objective",
+    "Orco",
+    "OrcoHead",
+    "OrcoObjective",
+    "OrcoPretrainingObjective",
     "Pfr",
     "PfrObjective",
     "PrototypeHead",

@@ -7,6 +7,7 @@ from safetensors.torch import load_file
 from fscil_ray.config.sources import build_config, flatten
 from fscil_ray.data.catalog import Catalog, Sample, read_catalog
 from fscil_ray.methods.method import Circumstances
+from fscil_ray.methods.registry import METHODS
 from fscil_ray.pipeline.planner import Planner
 from fscil_ray.search.space import read_space
 from fscil_ray.search.trials import TrialPlanner
@@ -43,8 +44,14 @@ BRIEF = {
     "method.session_epochs": 2,
     "method.session_lr": 1e-4,
     "method.row_steps": 10,
+    "method.neck_steps": 3,
     "method.projections": 64,
 }
+
+
+def choosing(name):
+    """The settings for this method, with a tiny ViT if it needs one."""
+    return {"method": name} | ({"backbone": "test_vit"} if METHODS[name].needs_vit else {})
 
 
 def as_arguments(settings):

@@ -67,7 +67,9 @@ def check_method_unchanged(stored: MethodFacts, job: Job, advice: str) -> None:
     recipe = job.recipe.as_facts() if job.recipe else {}
     if (
         stored.version != job.method.version
-        or differs(stored.settings, job.method.model_dump(mode="json"))
+        or differs(
+            dict.fromkeys(job.method.add_ons) | stored.settings, job.method.model_dump(mode="json")
+        )
         or differs(stored.train or {}, recipe)
     ):
         raise UserError(

@@ -57,8 +57,8 @@ def run(
         str | None,
         Option(
             metavar="NAME",
-            help="How to divide the classes into sessions: emds7, fgde, cub200, cifar100 or "
-            "miniimagenet.",
+            help="How to divide the classes into sessions: emds7, fgde, cub200, cifar100, "
+            "miniimagenet or imagenetr.",
         ),
     ] = None,
     backbone: BackboneName = None,

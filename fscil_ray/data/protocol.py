@@ -20,7 +20,9 @@ from fscil_ray.errors import UserError
 Difficulty = Callable[[str, Holdout, list[str]], dict[str, float]]  # by the named backbone
 
 
-def _standard(classes: int, base_classes: int, base_samples: int, ways: int) -> dict[str, Any]:
+def _standard(
+    classes: int, base_classes: int, base_samples: int | None, ways: int
+) -> dict[str, Any]:
     counts = {"classes": classes, "base_classes": base_classes, "base_samples": base_samples}
     return counts | {"ways": ways, "shots": 5, "resize": "crop", "in_label_order": True}
 
@@ -40,8 +42,9 @@ NAMED: dict[str, dict[str, Any]] = {
     "cub200": _standard(200, 100, 30, ways=10),
     "cifar100": _standard(100, 60, 500, ways=5) | {"resize": "stretch"},
     "miniimagenet": _standard(100, 60, 500, ways=5) | {"resize": "trim"},
+    "imagenetr": _standard(200, 100, None, ways=10) | {"test_fraction": 0.2, "uneven": True},
 }
-STANDARD = ("cub200", "cifar100", "miniimagenet")
+STANDARD = ("cub200", "cifar100", "miniimagenet", "imagenetr")
 DEFAULTS: dict[str, Any] = {"test_fraction": 0.25, "resize": "pad", "replay": True}
 DERIVED_BASE_SHARE = 0.6
 DERIVED_WAYS, DERIVED_SHOTS = 3, 5
@@ -60,6 +63,7 @@ class Protocol:
     test_fraction: float
     resize: Resize
     replay: bool
+    uneven: bool = False  # whether a base class may have fewer images than `base_samples`
 
     @cached_property
     def sessions(self) -> list[range]:
@@ -71,6 +75,7 @@ class Protocol:
     def as_settings(self) -> dict[str, Any]:
         """The settings that give this protocol again, with nothing derived."""
         values = asdict(self) | {"classes": list(self.classes), "sessions": None}
+        del values["uneven"]  # which goes with the protocol's name
         if len(self.sessions) == 1:
             values["sessions"] = 0
         values |= {"taxonomy": None, "difficulty": None}  # the order of the classes holds them
@@ -91,10 +96,12 @@ class Protocol:
 
     def possible_base_classes(self, holdout: Holdout) -> list[str]:
         base, later = self.classes[: self.base_classes], self.classes[self.base_classes :]
-        return [*base, *(c for c in later if len(holdout.train[c]) >= self.base_samples)]
+        least = 1 if self.uneven else self.base_samples
+        return [*base, *(c for c in later if len(holdout.train[c]) >= least)]
 
     def describe(self) -> str:
-        base = f"{self.base_classes} base classes x {self.base_samples} images"
+        images = f"{'up to ' * self.uneven}{self.base_samples} images"
+        base = f"{self.base_classes} base classes x {images}"
         if not (later := self.sessions[1:]):
             return f"{base}, and no later session"
         short = f" (the last is {len(later[-1])}-way)" if len(later[-1]) < self.ways else ""
@@ -159,7 +166,10 @@ def resolve_protocol(
             shuffle_key("class", settings.seed, label),
         ),
     )
-    check_fit(demand, order, holdout, capacity)
+    uneven = values.get("uneven", False)
+    check_fit(demand._replace(base_samples=1) if uneven else demand, order, holdout, capacity)
+    if uneven and not settings.base_samples:
+        demand = demand._replace(base_samples=max(sizes[c] for c in order[: demand.classes]))
     protocol = Protocol(
         tuple(order[: demand.classes]),
         demand.base_classes,
@@ -169,6 +179,7 @@ def resolve_protocol(
         values["test_fraction"],
         values["resize"],
         values["replay"],
+        uneven,
     )
     if settings.taxonomy or settings.difficulty:
         protocol = _balanced(protocol, settings, catalog, holdout, difficulty)

@@ -119,6 +119,17 @@ class LearnedScaleObjective(CosineObjective):
         return self.backbone.extra.scale * cosines(features, self.classifier.weight)
 
 
+class LearnedFactorObjective(CosineObjective):
+    """Its logits' factor starts at `scale`, trains, and is not kept."""
+
+    def __init__(self, backbone: Backbone, method: Cosine, rows: int | Tensor) -> None:
+        super().__init__(backbone, method, rows)
+        self.factor = nn.Parameter(torch.tensor(float(method.scale)))
+
+    def logits(self, features: Tensor) -> Tensor:
+        return self.factor * cosines(features, self.classifier.weight)
+
+
 def cosines(vectors: Tensor, rows: Tensor) -> Tensor:
     """Returns each vector's cosine with each row."""
     return normalize(vectors, dim=-1) @ normalize(rows, dim=-1).T

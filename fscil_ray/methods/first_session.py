@@ -4,15 +4,12 @@ A method that trains keeps its losses, and they move the adapters instead of the
 trains nothing gets the first session of RanPAC.
 """
 
-import torch
-from torch import Tensor, nn
-
-from fscil_ray.methods.cosine import Cosine, CosineObjective
+from fscil_ray.methods.cosine import Cosine, LearnedFactorObjective
 from fscil_ray.methods.frozen import Frozen
 from fscil_ray.methods.method import Method
 from fscil_ray.training.backbones.backbone import Backbone
 from fscil_ray.training.backbones.vit_blocks import add_adapters
-from fscil_ray.training.objective import Stage, Task
+from fscil_ray.training.objective import Objective, Stage, Task
 from fscil_ray.training.recipe import Recipe
 
 ADAPTER_RECIPE = Recipe(40, 48, 0.01, warm_up=0)
@@ -32,7 +29,7 @@ def recipe_of(method: Method) -> Recipe | None:
 
 def stages_of(method: Method, recipe: Recipe) -> list[Stage]:
     """Returns the base session's stages."""
-    return method.stages(recipe) if method.base_recipe() else [Stage(recipe, AdapterObjective)]
+    return method.stages(recipe) if method.base_recipe() else [Stage(recipe, adapter_objective)]
 
 
 def first_stage_of(method: Method) -> Method | None:
@@ -46,12 +43,6 @@ def first_stage_of(method: Method) -> Method | None:
     return Frozen(adapter=method.adapter) if is_as_frozen else None
 
 
-class AdapterObjective(CosineObjective):
+def adapter_objective(backbone: Backbone, task: Task) -> Objective:
     """Cross-entropy of cosines, under a learned factor that starts at 1."""
-
-    def __init__(self, backbone: Backbone, task: Task) -> None:
-        super().__init__(backbone, Cosine(scale=1, least_area=0.05), task.classes)
-        self.factor = nn.Parameter(torch.ones(()))
-
-    def logits(self, features: Tensor) -> Tensor:
-        return self.factor * super().logits(features)
+    return LearnedFactorObjective(backbone, Cosine(scale=1, least_area=0.05), task.classes)

@@ -73,6 +73,7 @@ class Method(Section):
     version: ClassVar[int | str] = 1  # part of the cache keys: raise it when the numbers change
     recipe: ClassVar[Recipe | None] = None  # for a pretrained backbone; None trains nothing
     default_backbone: ClassVar[str | None] = None  # None leaves it to the protocol
+    needs_vit: ClassVar[bool] = False
     head_settings: ClassVar[set[str]] = set()  # changing these needs no new base model
     # Own settings that must suit a general one, so that a sweep checks each pair before it starts.
     checked_against: ClassVar[dict[str, str]] = {}

@@ -8,6 +8,7 @@ from fscil_ray.config.schema import Section, validate
 from fscil_ray.config.sources import Settings, flatten, read_yaml
 from fscil_ray.methods.method import Method
 from fscil_ray.training.backbones.resolve import ALIASES
+from fscil_ray.training.backbones.vit_blocks import VIT_B16
 
 FOLDER = Path(__file__).parent
 SHARED = "standard_sets"  # the file with what the methods have in common on each set
@@ -17,7 +18,7 @@ FIELDS_RESNETS = ("resnet12", "resnet18", ALIASES["resnet18"], "resnet20")
 class Published(Section):
     """Test accuracies in percent, after the first and the last session."""
 
-    first: float
+    first: float | None = None
     last: float
     source: str
 
@@ -37,24 +38,24 @@ def recipes_in(name: str) -> dict[str, OfficialRecipe]:
     return {protocol: validate(OfficialRecipe, entry) for protocol, entry in entries.items()}
 
 
-def official_recipe(method: Method, protocol: str | None) -> OfficialRecipe | None:
-    """A built-in method's own entry for this protocol."""
-    return recipes_in(method.name).get(protocol or "") if _is_built_in(type(method)) else None
+def official_recipe(method: Method, protocol: str | None, backbone: str) -> OfficialRecipe | None:
+    """A built-in method's own entry for this protocol and backbone."""
+    return _entry(method.name, protocol, backbone) if _is_built_in(type(method)) else None
 
 
 def official_settings(method: Method, protocol: str | None, backbone: str | None) -> Settings:
-    """What a standard protocol sets for a method that trains, with the user's backbone if any.
+    """What a standard protocol sets for a method, with the user's backbone if any.
 
     A user's method gets what the built-in one that it extends gets, but for all that it redefines.
     """
-    if not method.recipe or not (shared := recipes_in(SHARED).get(protocol or "")):
-        return {}
+    backbone = backbone or method.default_backbone
     lineage = [parent for parent in type(method).__mro__ if issubclass(parent, Method)]
     built_in = next(parent for parent in lineage if _is_built_in(parent))
-    own = recipes_in(getattr(built_in, "name", "")).get(protocol or "", OfficialRecipe())
+    own = _entry(getattr(built_in, "name", ""), protocol, backbone)
+    shared = _entry(SHARED, protocol, backbone) if method.recipe else None
     settings: Settings = {}
     for recipe in (shared, own):
-        if _suits(recipe, backbone):
+        if recipe and _suits(recipe, backbone):
             settings |= flatten(recipe.settings)
 
     users_classes = lineage[: lineage.index(built_in)]
@@ -66,9 +67,21 @@ def official_settings(method: Method, protocol: str | None, backbone: str | None
     return {key: value for key, value in settings.items() if key not in redefined | lacking}
 
 
+def _entry(file: str, protocol: str | None, backbone: str | None) -> OfficialRecipe | None:
+    recipes = recipes_in(file)
+    for_vit = recipes.get(f"{protocol}_vit") if _is_vit_b16(backbone) else None
+    return for_vit or recipes.get(protocol or "")
+
+
+def _is_vit_b16(backbone: str | None) -> bool:
+    return (backbone or "").partition(".")[0] == VIT_B16.partition(".")[0]
+
+
 def _suits(recipe: OfficialRecipe, backbone: str | None) -> bool:
-    """Whether it is for this backbone. The recipe for one of the field's ResNets suits them all."""
+    """Whether it is for this backbone. The field's ResNets count as one, as do all ViT-B/16s."""
     own = recipe.settings.get("backbone")
+    if _is_vit_b16(own) and _is_vit_b16(backbone):
+        return True
     return backbone in (None, own) or {backbone, own} <= {None, *FIELDS_RESNETS}
 
 

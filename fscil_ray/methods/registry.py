@@ -18,7 +18,7 @@ BUILT_IN = (
     *("finetune", "joint", "icarl", "fsll", "fact", "cfscil", "wang2024"),
     *("cec", "lucir", "topic", "metafscil"),
     *("teen", "limit", "closer", "bidist", "adbs", "comp", "pfr"),
-    *("ranpac", "fecam"),
+    *("ranpac", "fecam", "ncfscil", "orco", "asp"),
 )
 METHODS: dict[str, type[Method]] = {
     name: getattr(import_module(f"fscil_ray.methods.{name}"), name.title()) for name in BUILT_IN
@@ -85,7 +85,9 @@ def checked_config(settings: Settings) -> Config:
     if unknown := [key for key in settings if key not in known and key not in SECTIONS]:
         raise UserError("\n".join(unknown_key(key, known) for key in unknown))
     if settings.get("method.name") in ("all", ["all"]):
-        settings = settings | {"method.name": list(METHODS)}
+        has_vit = "vit" in str(settings.get("backbone") or "vit")
+        names = [name for name, method in METHODS.items() if has_vit or not method.needs_vit]
+        settings = settings | {"method.name": names}
     config = build_config(settings)
     build_methods(config.method)
     for key in unused_keys(config.method):  # a wrong value is a mistake even there

@@ -17,3 +17,12 @@ miniimagenet:
 cub200:
   source: icoz69/CEC-CVPR2021@3a5d335, dataloader/cub200/cub200.py
   settings: {backbone: resnet18, image_size: 224}
+
+# An entry whose name ends in _vit takes the place of the plain one where the backbone is a ViT-B/16.
+cifar100_vit: &vit
+  source: DawnLIU35/FSCIL-ASP@024d9b9, exps/ and utils/data.py
+  settings: {backbone: vit_base_patch16_224.augreg_in21k_ft_in1k, pretrained: true, image_size: 224}
+
+cub200_vit: *vit
+
+imagenetr: *vit

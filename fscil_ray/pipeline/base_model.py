@@ -49,7 +49,8 @@ def train_base_model(
     labels = torch.tensor(job.base_images.labels, device=worker.device)
     images = training_images(job, job.base_images.digests, labels)
     backbone, history = initial_backbone(job, worker.device), History()
-    prototypes = partial(_prototypes, backbone, images)
+    over_images = partial(_over_images, backbone, images)
+    readers = lambda: class_means(*over_images(backbone)), over_images, partial(_pixels, images)
     stages = job.stages
     checkpoints = [
         Checkpoint(job.cache, f"checkpoints/{job.model_key}-{n}.pt", at_end=n + 1 < len(stages))
@@ -72,7 +73,7 @@ def train_base_model(
             torch.manual_seed(seed := derive_seed("stage", job.seed, number))
             if number:
                 worker.adopt_leaders(backbone.buffers())
-            task = Task(job.split.protocol.base_classes, len(labels), stage.recipe, prototypes)
+            task = Task(job.split.protocol.base_classes, len(labels), stage.recipe, *readers)
             of_stage = f", stage {number + 1}" if len(stages) > 1 else ""
             try:
                 history += train(
@@ -156,11 +157,18 @@ def initial_backbone(job: Job, device: torch.device) -> Backbone:
 
 @torch.no_grad()
 @not_compiling()
-def _prototypes(backbone: Backbone, images: TrainingSet) -> Tensor:
+def _over_images(
+    backbone: Backbone, images: TrainingSet, compute: Callable[[Tensor], Tensor]
+) -> tuple[Tensor, Tensor]:
     count = len(images.labels)
     batch = min(count, max(1, PROTOTYPE_PIXELS // backbone.spec.image_size**2))
     padded = torch.arange(count + -count % batch, device=images.labels.device) % count
     with backbone.evaluating():
         batches = images.pixels(padded.view(-1, batch))
-        features = torch.cat([backbone(to_unit_range(pixels)) for pixels in batches])
-    return class_means(features[:count], images.labels)
+        results = torch.cat([compute(to_unit_range(pixels)) for pixels in batches])
+    return results[:count], images.labels
+
+
+def _pixels(images: TrainingSet, indices: Tensor) -> Tensor:
+    [pixels] = images.pixels(indices[None])
+    return to_unit_range(pixels)

@@ -18,10 +18,11 @@ GENERAL = ("backbone", "pretrained", "image_size", "mean", "std", "workers")
 
 def published_facts(config: Config, job: Job) -> dict[str, Any] | None:
     """The method's published figures on this set, with each setting that departs from them."""
-    official = official_recipe(job.method, config.protocol.name)
+    official = official_recipe(job.method, config.protocol.name, job.backbone.name)
     if official is None or official.published is None:
         return None
-    bare = build_config({"protocol.name": config.protocol.name, "method.name": job.method.name})
+    names = {"protocol.name": config.protocol.name, "method.name": job.method.name}
+    bare = build_config(names | {"backbone": official.settings.get("backbone")})
     usual, ours = _settings(bare, job), _settings(config, job)
     usual |= _of_the_named_protocol(config.protocol.name or "")
     ours |= _of_the_protocol(job)

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable
 from pathlib import PurePath
 
 from fscil_ray.common.messages import counted
+from fscil_ray.data.protocol import NAMED
 from fscil_ray.reporting.comparison import Comparison, Entry
 from fscil_ray.reporting.tables.display_names import DisplayNames, in_words, shown
 from fscil_ray.storage.manifests import Manifest
@@ -78,8 +79,9 @@ def _data(manifest: Manifest, data: str) -> str:
 def _sessions(comparison: Comparison) -> str:
     identity, later = comparison.identity, comparison.session_count - 1
     ways, new = identity["protocol.ways"], len(comparison.classes) - comparison.base_classes
+    at_most = "up to " if NAMED.get(identity.get("protocol.name", ""), {}).get("uneven") else ""
     base = (
-        f"The base session had {comparison.base_classes} classes with "
+        f"The base session had {comparison.base_classes} classes with {at_most}"
         f"{counted(identity['protocol.base_samples'], 'training image')} each"
     )
     short = f" (the last was {new % ways}-way)" if new % ways else ""

@@ -67,6 +67,8 @@ def train(
             stopwatch.start_epoch(epoch)
             step.set_rate(recipe.lr_at(epoch))
             torch.manual_seed(derive_seed("dropout", seed, epoch, worker.rank))
+            with torch.no_grad():
+                objective.begin_epoch()
             recorded = []
             generator.manual_seed(derive_seed("batches", seed, epoch))
             for batch in batches(images, recipe, generator, worker):

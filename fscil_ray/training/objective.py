@@ -15,6 +15,8 @@ from fscil_ray.training.views.crops import Pictures
 
 Terms = dict[str, Tensor]
 Groups = list[tuple[float, list[Tensor]]]  # weights, with a factor on their learning rate
+# Applies a function to all images, without gradient. Returns its results and their labels.
+OverImages = Callable[[Callable[[Tensor], Tensor]], tuple[Tensor, Tensor]]
 
 
 @dataclass(frozen=True)
@@ -25,6 +27,9 @@ class Task:
     images: int
     recipe: Recipe
     prototypes: Callable[[], Tensor]  # (classes, width), from the backbone as it then is
+    # These read the base images, unaugmented. They are None where only a step's size is sought.
+    over_images: OverImages | None = None
+    pixels: Callable[[Tensor], Tensor] | None = None  # of the images with these indices
 
     @property
     def steps(self) -> int:
@@ -104,6 +109,9 @@ class Objective(nn.Module):
     def groups(self) -> Groups:
         """The weights to train. The others stay bit for bit as they are."""
         return [(1, [weight for weight in self.parameters() if weight.requires_grad])]
+
+    def begin_epoch(self) -> None:
+        """Runs without gradient on every worker."""
 
     def end_epoch(self) -> None:
         """Runs without gradient on every worker."""

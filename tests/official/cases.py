@@ -9,15 +9,17 @@ from torch.nn.functional import normalize
 
 from fscil_ray.methods.bidist import BidistHead, BidistSessionObjective
 from fscil_ray.methods.exemplars import herd
-from fscil_ray.methods.first_session import AdapterObjective
+from fscil_ray.methods.first_session import adapter_objective
 from fscil_ray.methods.heads.prototypes import class_means
 from fscil_ray.methods.icarl import IcarlObjective
 from fscil_ray.methods.lucir import LucirObjective
+from fscil_ray.methods.orco import OrcoObjective, assign
 from fscil_ray.methods.registry import METHODS
 from tests.helpers import batch_of, circumstances
 from tests.official.fixtures import (
     CLASSES,
     LABELS,
+    SHOTS,
     WIDTH,
     backbone_for,
     noise,
@@ -250,7 +252,7 @@ def ranpac(**settings):
 
 def adapters():
     """Without dropout."""
-    objective = AdapterObjective(vit_for(method_of("ranpac", adapter=8)), task()).eval()
+    objective = adapter_objective(vit_for(method_of("ranpac", adapter=8)), task()).eval()
     last, rows = objective.backbone.network.blocks[-1], objective.classifier.weight
     watched = {"rows": rows, "factor": objective.factor, "up": last.up.weight}
     return plain_case(objective, down=last.down.weight, **watched).step(plain_batch(), **watched)
@@ -263,6 +265,71 @@ def fecam():
 
 def calibrated_fecam():
     return Case().score(method_of("fecam", calibration=True).make_head({}))
+
+
+def ncfscil(**settings):
+    """A session of 8 steps on its whole memory, after another."""
+    method = method_of("ncfscil", neck_steps=8, **settings)
+    objective = objective_of(method)
+    neck, targets = objective.backbone.extra.neck, objective.backbone.extra.targets
+    case = plain_case(objective, hidden=neck.second.weight, shortcut=neck.shortcut.weight)
+    case.found["angles"] = targets @ targets.T
+    targets.copy_(normalize(noise("targets", *targets.shape)))
+    case.views |= {"partners": LABELS.roll(1), "share": torch.tensor(0.3)}
+    case.step(plain_batch(), hidden=neck.second.weight)
+    head, (base, (shots, labels), queries) = head_of(case, method), sessions(1, WIDTH)
+    for session in (base, *zip(shots.split(SHOTS), labels.split(SHOTS), strict=True)):
+        head.add_classes(*session)
+    case.found["scores"] = head(queries)
+    return case
+
+
+def orco(stage=-1, base=CLASSES):
+    """With `base` under CLASSES, it is a step of a later session."""
+    method = method_of("orco", target_count=46, projection_width=32, pretraining=stage == 0)
+    objective = objective_of(method, stage)
+    if base < CLASSES:
+        objective = OrcoObjective(objective.backbone, method, base, CLASSES)
+    projector, targets = objective.backbone.extra.projector, objective.backbone.extra.targets
+    case = plain_case(objective, projector=projector[-1].weight)
+    targets.copy_(normalize(noise("targets", *targets.shape)))
+    assign(targets, noise("means", CLASSES, 32))
+    chosen = base + torch.arange(8) % 5
+    perturbed = normalize(targets[chosen, None] + 0.1 * noise("shifts", 8, 2, 32), dim=-1)
+    case.views = {"pairs": pictures("pairs", 8, 2), "perturbed": perturbed, "chosen": chosen}
+    objective.eval()
+    case.step(plain_batch(), projector=projector[-1].weight)
+    if base < CLASSES:
+        del case.found["gradient of stem"]  # which a session leaves alone
+    return case
+
+
+def asp():
+    """An epoch's start, a step with one noise for an anchor's passes, and the features after a
+    session. The mean prompt has settled beforehand, so that its order with the anchors is moot.
+    """
+    backbone = vit_for(method := method_of("asp", divergence_weight=0.01, prompt_momentum=0.5))
+    images, labels = pictures("base", 4 * CLASSES), torch.arange(4 * CLASSES) // 4
+    readers = {"over_images": lambda f: (f(images), labels), "pixels": images.__getitem__}
+    objective, prompts = (
+        method.objective(backbone, replace(task(), **readers)),
+        backbone.extra.prompts,
+    )
+    watched = {"fixed": prompts.fixed, "rows": objective.classifier.weight}
+    watched |= {"mean": prompts.mean[1].weight, "deviation": prompts.deviation[0].weight}
+    case = plain_case(objective, factor=objective.factor, **watched)
+    with torch.no_grad():
+        objective.begin_epoch()
+        objective.begin_epoch()
+    own, of_anchors = (noise(n, size, *prompts.usual.shape) for n, size in (("own", 8), ("its", 6)))
+    case.views["noise"] = 50 * torch.stack([own, of_anchors[LABELS]], 1)
+    case.views["anchors"] = objective.anchors[LABELS]
+    case.step(plain_batch(), **watched)
+    del case.found["gradient of stem"]  # the same as that of the fixed prompts
+    shots = {"own": torch.arange(3), "pixels": pictures("shots", 3).__getitem__}
+    method.learn(SimpleNamespace(backbone=backbone, add_prototypes=lambda: None, **shots))
+    case.found["features"] = method.features(backbone, pictures("queries", 5))
+    return case
 
 
 CASES = {
@@ -289,4 +356,10 @@ CASES = {
     "ranpac with calibration": lambda: ranpac(calibration=True),
     "fecam": fecam,
     "fecam with calibration": calibrated_fecam,
+    "ncfscil": ncfscil,
+    "ncfscil as on CIFAR-100": lambda: ncfscil(mixing=True, balanced_memory=True),
+    "orco": orco,
+    "orco in pretraining": lambda: orco(stage=0),
+    "orco in a session": lambda: orco(base=4),
+    "asp": asp,
 }

@@ -178,3 +178,51 @@ fecam with calibration:
   initial: {}
   found:
     scores: [-0.0489262, -0.330909, -0.113011, -0.374974]
+ncfscil as on CIFAR-100:
+  source: NeuralCollapseApplications/FSCIL@37a5475
+  initial: {hidden: 0.0511, shortcut: 0.0723}
+  found:
+    angles: [-0.113953, 0.060641, -0.0417861, -0.0251827]
+    gradient of hidden: [0.026782, -0.00181048, 0.0190173, 0.0258924]
+    gradient of stem: [-0.131473, -0.0999741, 0.0752506, 0.16447]
+    loss: [9.98401]
+    scores: [0.147191, 0.0258664, 0.0414407, 0.129282]
+ncfscil:
+  source: NeuralCollapseApplications/FSCIL@37a5475
+  initial: {hidden: 0.051, shortcut: 0.0723}
+  found:
+    angles: [-0.113953, 0.060641, -0.0417862, -0.0251827]
+    gradient of hidden: [0.013769, -0.00130513, 0.00934225, 0.0141097]
+    gradient of stem: [-0.0820757, -0.054796, 0.0427625, 0.108774]
+    loss: [4.99609]
+    scores: [0.243658, 0.0626332, 0.199587, 0.196844]
+asp:
+  source: DawnLIU35/FSCIL-ASP@024d9b9
+  initial: {fixed: 0.0, rows: 0.0751, mean: 0.0359, deviation: 0.0511, factor: 1.0}
+  found:
+    features: [0.231176, 1.18743, -0.0934702, -0.69549]
+    gradient of deviation: [-0.00396468, 0.00556924, -0.00443091, 0.00555275]
+    gradient of fixed: [0.00130056, -0.00758367, -0.00053917, -0.0268621]
+    gradient of mean: [0.00500627, 0.00374084, 0.00367204, -0.00136183]
+    gradient of rows: [0.00317094, 0.0135485, -0.00355747, -0.000898111]
+    loss: [10.9223]
+orco in a session:
+  source: noorahmedds/OrCo@eda6191
+  initial: {projector: 0.0128}
+  found:
+    gradient of projector: [0.019197, 0.0167855, -0.0262607, 0.0557689]
+    loss: [9.81681]
+orco in pretraining:
+  source: noorahmedds/OrCo@eda6191
+  initial: {projector: 0.0128}
+  found:
+    gradient of projector: [8.61194e-05, 0.000352451, 2.08055e-05, -9.38547e-05]
+    gradient of stem: [-0.000334082, 0.00548541, -0.000388182, 0.000809655]
+    loss: [2.21387]
+orco:
+  source: noorahmedds/OrCo@eda6191
+  initial: {projector: 0.0128}
+  found:
+    gradient of projector: [0.00103712, 0.00239979, 0.00244356, -0.00447608]
+    gradient of stem: [0.000448556, 0.00577516, 0.00357681, 0.00292938]
+    loss: [7.54764]

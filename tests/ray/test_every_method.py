@@ -22,8 +22,9 @@ pytestmark = pytest.mark.usefixtures("ray_started")
 SPACES = Path(__file__).parents[2] / "search_spaces"
 # Fixed batch norm takes the place of equal statistics. The shares of 7 images are unequal.
 SETTINGS = TINY | BRIEF | {"train.batch_norm": "fixed", "train.batch_size": 7, "draws": 1}
+ON_A_RESNET = [name for name in BUILT_IN if not METHODS[name].needs_vit]
 # FACT mixes a worker's own images.
-SAME_ON_ANY_WORKERS = [n for n in BUILT_IN if METHODS[n].recipe and n != "fact"]
+SAME_ON_ANY_WORKERS = [n for n in ON_A_RESNET if METHODS[n].recipe and n != "fact"]
 
 
 @pytest.fixture(scope="module")
@@ -44,10 +45,10 @@ def job_of(finished, images, monkeypatch):
 
 
 def test_the_table_has_every_method_and_marks_those_that_train_in_sessions(finished, capsys):
-    assert finished.summary["method"].to_pylist() == list(BUILT_IN)
+    assert finished.summary["method"].to_pylist() == list(ON_A_RESNET)
     show(run_tables(finished))
     shown = capsys.readouterr().out
-    assert all((f" {n} † " in shown) == issubclass(METHODS[n], Continual) for n in BUILT_IN)
+    assert all((f" {n} † " in shown) == issubclass(METHODS[n], Continual) for n in ON_A_RESNET)
 
 
 @pytest.mark.parametrize("name", SAME_ON_ANY_WORKERS)
@@ -67,7 +68,7 @@ def test_two_workers_give_one_workers_update(name, job_of):
             assert ours[term] == pytest.approx(theirs[term], rel=1e-3, abs=1e-6)
 
 
-@pytest.mark.parametrize("name", BUILT_IN)
+@pytest.mark.parametrize("name", ON_A_RESNET)
 def test_a_saved_model_gives_the_runs_predictions_and_can_be_taught(
     name, job_of, finished, images, tmp_path
 ):
@@ -87,22 +88,22 @@ def test_a_saved_model_gives_the_runs_predictions_and_can_be_taught(
 
 
 def test_a_report_plots_every_methods_embedding_and_trains_nothing(finished, cache, monkeypatch):
-    report = fscil_ray.Report(finished.folder, methods=list(BUILT_IN))
-    untrained = [name for name in BUILT_IN if not METHODS[name].recipe]
+    report = fscil_ray.Report(finished.folder, methods=list(ON_A_RESNET))
+    untrained = [name for name in ON_A_RESNET if not METHODS[name].recipe]
     assert len(report.figure("embedding").axes) == len(untrained)
     assert "savc in the embedding" in report.missing[0] and not cache.names("models")
 
     monkeypatch.setenv("FSCIL_CACHE", str(finished.folder.parent / "cache"))
-    assert len(report.figure("embedding").axes) == len(BUILT_IN)
-    assert len(report.figure("losses").axes) == len(BUILT_IN) - len(untrained)
+    assert len(report.figure("embedding").axes) == len(ON_A_RESNET)
+    assert len(report.figure("losses").axes) == len(ON_A_RESNET) - len(untrained)
 
 
 @pytest.mark.slow
 def test_a_sweep_takes_every_method(images, tmp_path):
     config = BRIEF | {"protocol.classes": 6, "draws": 1}
-    content = space({"method.name": list(BUILT_IN)}, config=config, sampler="grid", tested=1)
+    content = space({"method.name": list(ON_A_RESNET)}, config=config, sampler="grid", tested=1)
     sweep = fscil_ray.sweep(content, images, tmp_path / "out", quiet=True)
-    assert [trial.error for trial in sweep.trials] == [None] * len(BUILT_IN)
+    assert [trial.error for trial in sweep.trials] == [None] * len(ON_A_RESNET)
 
 
 @pytest.mark.parametrize(

@@ -17,7 +17,7 @@ from fscil_ray.pipeline.sessions import run_sessions, use_device
 from fscil_ray.storage.cache.cache_folder import BOOKS
 from fscil_ray.training.checkpoints import Checkpoint
 from fscil_ray.training.worker import Worker
-from tests.helpers import BRIEF, CPU, plan, random_images, weights_of
+from tests.helpers import BRIEF, CPU, choosing, plan, random_images, weights_of
 
 TRAINED = [name for name in BUILT_IN if METHODS[name].recipe]
 CONTINUAL = [name for name in BUILT_IN if issubclass(METHODS[name], Continual)]
@@ -33,7 +33,7 @@ def trained(images, tmp_path_factory):
     def job_of(name):
         with pytest.MonkeyPatch.context() as patch:
             patch.setenv("FSCIL_CACHE", str(folder))
-            [job] = plan(images, BRIEF | SMALLEST | {"method": name})
+            [job] = plan(images, BRIEF | SMALLEST | choosing(name))
         return job
 
     def with_base_model(name):

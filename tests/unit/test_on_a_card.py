@@ -18,7 +18,7 @@ from fscil_ray.plugins.loading import load_plugin
 from fscil_ray.training.replay import ReplayedStep
 from fscil_ray.training.worker import Worker
 from tests.cards import HAS_REAL_CARD, ON_A_CARD, Listener, any_card, trained
-from tests.helpers import BRIEF, CPU, plan
+from tests.helpers import BRIEF, CPU, choosing, plan
 
 pytestmark = pytest.mark.gpu
 needs_a_real_card = pytest.mark.skipif(not HAS_REAL_CARD, reason="needs a real GPU")
@@ -52,13 +52,14 @@ def users_method():
 def test_a_method_trains_as_graphs_embeds_and_runs_its_sessions(
     name, images, card, recordings, users_method
 ):
-    [job] = plan(images, FOUR_STEPS | ON_A_CARD | {"method": name})
+    [job] = plan(images, FOUR_STEPS | ON_A_CARD | choosing(name))
     board = ProgressBoard(listener := Listener())
     train_base_model(job, Worker(card), board)
     use_device(job, card, board, role="test")
     on_card, on_cpu = (run_sessions(job, "test", True, device) for device in (card, CPU))
     assert listener.messages == []
-    assert len(recordings) == len(job.stages) + job.method.learns_in_sessions
+    has_steps = job.method.learns_in_sessions and name != "asp"  # whose sessions only average
+    assert len(recordings) == len(job.stages) + has_steps
     assert on_card.predicted.shape == (1, len(job.split.queries("test").labels))
     assert (on_card.predicted == on_cpu.predicted).mean() > 0.9
 

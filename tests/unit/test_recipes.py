@@ -10,17 +10,21 @@ from PIL import Image
 from fscil_ray.config.sources import build_config, flatten
 from fscil_ray.data.catalog import read_catalog
 from fscil_ray.data.images.squares import read_square
+from fscil_ray.data.protocol import resolve_protocol
+from fscil_ray.data.split import Split
 from fscil_ray.extending import Cosine, Recipe, register
 from fscil_ray.methods.official import SHARED, official_settings, recipes_in
 from fscil_ray.methods.registry import BUILT_IN, METHODS, checked_config
 from fscil_ray.pipeline.base_model import initial_backbone
+from fscil_ray.pipeline.defaults import defaults_of
 from fscil_ray.pipeline.planner import Planner
 from fscil_ray.pipeline.training_images import training_images
 from fscil_ray.storage.cache.cache_folder import Cache
+from fscil_ray.training.backbones.vit_blocks import VIT_B16
 from fscil_ray.training.loop import batches
 from fscil_ray.training.worker import Worker
 from tests.cards import trained
-from tests.helpers import BRIEF, CPU, plan, task_of
+from tests.helpers import BRIEF, CPU, catalog_of, plan, task_of
 
 FEW = {"protocol.classes": 8, "protocol.base_classes": 6, "protocol.base_samples": 4}
 FEW |= {"protocol.shots": 1, "pretrained": False}
@@ -147,6 +151,35 @@ def test_every_recipe_sets_valid_values_of_its_own_methods_keys(name):
         assert protocol in recipes_in(SHARED) and bool(settings) == bool(recipe.source)
         assert {key for key in settings if key.startswith("method.")} <= own_keys
         checked_config(settings | {"method.name": name})
+
+
+def defaults_under(protocol, name, backbone=None):
+    config = build_config({"protocol.name": protocol, "method.name": name, "backbone": backbone})
+    return defaults_of(config, METHODS[name]())
+
+
+def test_a_vit_b16_selects_the_set_up_for_it():
+    full = defaults_under("cifar100", "ranpac", "vit_base_patch16_224")
+    assert full.items() >= {"method.adapter": 64, "method.calibration": 0.25}.items()
+    assert "method.adapter" not in defaults_under("cifar100", "ranpac")
+    cosine = defaults_under("cifar100", "cosine", VIT_B16)
+    assert (cosine["pretrained"], cosine["image_size"], cosine.get("train.lr")) == (True, 224, None)
+    assert defaults_under("cifar100", "asp")["train.batch_size"] == 48
+    assert "pretrained" not in defaults_under("miniimagenet", "asp")
+    assert defaults_under("imagenetr", "cosine")["backbone"] == VIT_B16
+    assert defaults_under("imagenetr", "asp")["method.prompt_length"] == 10
+
+
+def test_imagenet_r_gives_each_base_class_all_its_images_in_label_order():
+    catalog = catalog_of({f"n{number:03}": 10 + 5 * (number % 7) for number in range(200)})
+    config = build_config({"protocol.name": "imagenetr"})
+    protocol, holdout = resolve_protocol(config.protocol, catalog)
+    assert protocol.describe() == "100 base classes x up to 32 images, then 10 x 10-way 5-shot"
+    assert list(protocol.classes) == catalog.labels
+    labels = Split(protocol, holdout, 0).support(0).labels
+    assert np.bincount(labels).tolist() == [8 + 4 * (number % 7) for number in range(100)]
+    again = build_config({"protocol.name": "imagenetr"} | protocol.as_settings())
+    assert resolve_protocol(again.protocol, catalog)[0] == protocol
 
 
 def test_a_recipe_for_a_transformer_is_not_given_to_a_resnet(noise):

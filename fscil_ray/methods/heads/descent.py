@@ -13,12 +13,17 @@ NESTEROV = {"momentum": 0.9, "nesterov": True}
 
 @torch.enable_grad()
 def descend(
-    start: Sequence[Tensor], loss: Callable[..., Tensor], steps: int, lr: float, kind: dict = PLAIN
+    start: Sequence[Tensor],
+    loss: Callable[..., Tensor],
+    steps: int,
+    lr: float | Callable[[int], float],
+    kind: dict = PLAIN,
 ) -> list[Tensor]:
     """Returns moved copies of `start`. No other tensor gets a gradient."""
     weights = [weight.detach().clone().requires_grad_() for weight in start]
-    optimiser = torch.optim.SGD(weights, lr, **kind)
-    for _ in range(steps):
+    optimiser = torch.optim.SGD(weights, **kind)
+    for step in range(steps):
+        optimiser.param_groups[0]["lr"] = lr(step) if callable(lr) else lr
         gradients = torch.autograd.grad(loss(*weights), weights, allow_unused=True)
         for weight, gradient in zip(weights, gradients, strict=True):
             weight.grad = gradient

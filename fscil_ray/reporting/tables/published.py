@@ -26,8 +26,8 @@ def published_table(rows: Iterable[Reproduction]) -> Table | None:
     if not known:
         return None
 
-    def pair(ours: Measure, theirs: float) -> list[Measure]:
-        gap = None if ours.value is None else ours.value - theirs
+    def pair(ours: Measure, theirs: float | None) -> list[Measure]:
+        gap = None if ours.value is None or theirs is None else ours.value - theirs
         return [ours, Measure(theirs, style=".2f"), Measure(gap, style="+.1f")]
 
     return table(

@@ -1,13 +1,20 @@
 """Reaching into the blocks of a plain vision transformer."""
 
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from functools import partial
 from typing import Any
 
+import torch
 from torch import Tensor, nn
 from torch.nn.functional import relu
 
 from fscil_ray.errors import UserError
 from fscil_ray.training.backbones.backbone import Backbone
+from fscil_ray.training.compiling import not_compiling
 
+# The weights that the papers' releases of timm gave for the bare name.
+VIT_B16 = "vit_base_patch16_224.augreg_in21k_ft_in1k"
 ADAPTER_SCALE = 0.1
 ADAPTER_DROPOUT = 0.1
 
@@ -25,6 +32,23 @@ def vit_blocks(backbone: Backbone, needed_by: str) -> Any:
             "This fits: --backbone vit_small_patch14_dinov2.lvd142m"
         )
     return network.blocks
+
+
+@contextmanager
+def prompted(backbone: Backbone, tokens: Tensor) -> Iterator[None]:
+    """Meanwhile each block also attends to its own of `tokens`: (images, blocks, count, width)."""
+
+    def append(number: int, _: nn.Module, inputs: tuple[Tensor]) -> Tensor:
+        return torch.cat([inputs[0], tokens[:, number].to(inputs[0].dtype)], 1)
+
+    def remove(_: nn.Module, __: tuple[Tensor], output: Tensor) -> Tensor:
+        return output[:, : -tokens.shape[2]]
+
+    with ExitStack() as hooks, not_compiling():  # compiled code would not notice a hook
+        for number, block in enumerate(backbone.network.blocks):
+            hooks.enter_context(block.register_forward_pre_hook(partial(append, number)))
+            hooks.enter_context(block.register_forward_hook(remove))
+        yield
 
 
 def add_adapters(backbone: Backbone, width: int, needed_by: str) -> None:
