@@ -1,6 +1,6 @@
 """Methods that fix a direction for every class beforehand, and train features to point there."""
 
-from typing import Self
+from typing import ClassVar, Self
 
 import torch
 from torch import Tensor, nn
@@ -12,10 +12,11 @@ from fscil_ray.methods.method import Circumstances
 from fscil_ray.training.backbones.backbone import Backbone, batch_norms
 from fscil_ray.training.objective import Groups
 
-GENTLE = 0.01  # the papers' rates are for ResNets, and would wreck a pretrained transformer
-
 
 class FixedTargets(Cosine):
+    # The papers' rates are for ResNets. Even a hundredth of them collapses DINOv2's features.
+    gentle_rate: ClassVar[float] = 1e-4
+
     target_count: Count | None = None
     network_rate: Share | None = None  # as a share of the rate of the method's own layers
 
@@ -27,7 +28,8 @@ class FixedTargets(Cosine):
     def groups(self, backbone: Backbone) -> Groups:
         """Its own layers, and the network at the rate that suits it."""
         is_delicate = backbone.spec.weights and not (self.adapter or batch_norms(backbone))
-        rate = (GENTLE if is_delicate else 1) if self.network_rate is None else self.network_rate
+        usual = self.gentle_rate if is_delicate else 1
+        rate = usual if self.network_rate is None else self.network_rate
         own: Groups = [(1, [*backbone.extra.parameters()])]
         return [*own, (rate, [*backbone.network.parameters()])] if rate else own
 

@@ -37,7 +37,7 @@ class Ncfscil(FixedTargets):
     stores: ClassVar[str] = "a mean feature and a target a class, and a neck"
     departures: ClassVar[str] = (
         "plain cosine schedules; a session's step takes its whole memory; batches of 128 but for "
-        "its official recipes; a transformer trains at a hundredth of the rate"
+        "its official recipes; a pretrained transformer trains far more gently"
     )
     recipe: ClassVar[Recipe] = Recipe(80, 128, 0.025, warm_up=0.2)
     head_settings: ClassVar[set[str]] = {"neck_steps", "neck_lr", "balanced_memory"}
@@ -89,8 +89,9 @@ class NcfscilObjective(CroppingObjective):
         return self.method.groups(self.backbone)
 
     def views(self, batch: Batch) -> Terms:
-        factors = (1 + STRENGTH * (2 * batch.uniform(3) - 1)).unbind(1)
-        plain = adjust_colours(super().views(batch)["plain"], *factors, hue=0 * factors[0])
+        brightness, contrast, saturation = (1 + STRENGTH * (2 * batch.uniform(3) - 1)).unbind(1)
+        plain, no_turn = super().views(batch)["plain"], torch.zeros_like(contrast)
+        plain = adjust_colours(plain, brightness, contrast, saturation, no_turn)
         if not self.mixing:
             return {"plain": plain}
         return dict(zip(("plain", "partners", "share"), self.mixing(plain, batch), strict=True))

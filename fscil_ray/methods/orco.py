@@ -45,9 +45,10 @@ class Orco(Tuning, FixedTargets):
     stores: ClassVar[str] = "targets, two projectors, and as many images a class as the shots"
     departures: ClassVar[str] = (
         "targets are an exact simplex; undamped momentum at a tenth of the rates; pretraining by "
-        "SGD, not LARS; a transformer trains at a hundredth of the rate"
+        "SGD, not LARS; a pretrained transformer trains far more gently"
     )
     recipe: ClassVar[Recipe] = Recipe(100, 128, 0.0025, warm_up=0.03, batch_norm="fixed")
+    gentle_rate: ClassVar[float] = 1e-3
     replays: ClassVar[bool] = True
     head_settings: ClassVar[set[str]] = Tuning.head_settings | {
         *("exemplars", "base_weight", "session_weight_decay")

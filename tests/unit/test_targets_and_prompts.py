@@ -32,7 +32,7 @@ def test_ncfscil_takes_more_classes_than_its_simplex_has_corners(images):
     assert head(features).argmax(1).tolist() == list(range(10))
 
 
-@pytest.mark.parametrize(("name", "expected"), [("test_vit", [1, 0.01]), ("test_resnet", [1, 1])])
+@pytest.mark.parametrize(("name", "expected"), [("test_vit", [1, 1e-4]), ("test_resnet", [1, 1])])
 def test_a_pretrained_transformer_trains_gently(name, expected, images):
     [job] = plan(images, BRIEF | {"method.name": "ncfscil", "backbone": name})
     backbone = initial_backbone(job, CPU)
