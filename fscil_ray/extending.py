@@ -40,7 +40,13 @@ from fscil_ray.methods.metafscil import (
 from fscil_ray.methods.method import Method
 from fscil_ray.methods.moco import SupervisedMoco
 from fscil_ray.methods.ncfscil import Ncfscil, NcfscilHead, NcfscilObjective
-from fscil_ray.methods.orco import Orco, OrcoHead, OrcoObjective, OrcoPretrainingObjective
+from fscil_ray.methods.orco import (
+    Orco,
+    OrcoHead,
+    OrcoObjective,
+    OrcoPretrainingObjective,
+    TwoViewsObjective,
+)
 from fscil_ray.methods.pfr import Pfr, PfrObjective
 from fscil_ray.methods.ranpac import KindredRanpacHead, Ranpac, RanpacHead
 from fscil_ray.methods.registry import register
@@ -134,6 +140,7 @@ __all__ = [
     "Topic",
     "TopicObjective",
     "Tuning",
+    "TwoViewsObjective",
     "Wang2024",
     "Wang2024Head",
     "Wang2024Objective",
