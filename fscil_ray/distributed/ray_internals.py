@@ -22,7 +22,6 @@ def private_init_options(memory: float, folder: str) -> dict[str, Any]:
 def well_behaved() -> Iterator[None]:
     """Keeps a Ray that starts in the block off our signals, our terminal and our folder."""
     logger = logging.getLogger("ray")
-    files = [handler for handler in logger.handlers if isinstance(handler, logging.FileHandler)]
 
     def to_logger(data: dict[str, Any], ignore_prefix: bool) -> None:
         source = data.get("actor_name") or data.get("task_name") or data.get("pid")
@@ -38,7 +37,7 @@ def well_behaved() -> Iterator[None]:
             RAY_DISABLE_FAILURE_SIGNAL_HANDLER=True,  # it turns a SIGTERM into an abort
         ),
         attributes(utils, set_sigterm_handler=lambda handler: None),
-        attributes(logger, handlers=[logging.NullHandler(), *files]),
+        attributes(logger, handlers=[logging.NullHandler()]),
         attributes(worker, print_to_stdstream=to_logger),
     ):
         yield

@@ -1,5 +1,6 @@
 """Starts a private, loopback-only Ray on this machine, or joins a cluster."""
 
+import logging
 import os
 import secrets
 import socket
@@ -50,8 +51,12 @@ def ray_runtime(address: str | None = None) -> Iterator[None]:
     with ExitStack() as stack:
         stack.enter_context(environment(QUIET))
         if not ray.is_initialized():
+            logger = logging.getLogger("ray")
+            files = [each for each in logger.handlers if isinstance(each, logging.FileHandler)]
             stack.enter_context(ray_internals.well_behaved())
             stack.enter_context(_local() if address is None else _joined(address))
+            for file in files:  # `ray.init` drops them, and a run's log may be open already
+                logger.addHandler(file)
         yield
 
 
