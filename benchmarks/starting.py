@@ -75,7 +75,7 @@ def cached(
         data = data or photos(folder, 41, 58, (32, 32))
         for method in ("calibrated", "cosine"):
             given = settings | {"method.name": method}
-            given |= {"image_size": 28} if method == "calibrated" else {}  # two patches a side
+            given |= {"image_size": 28, "pretrained": True} if method == "calibrated" else {}
             measure_run(data, given, folder)
             for interface in ("CLI", "Python"):
                 times = [

@@ -98,7 +98,8 @@ class Entry:
         identity = self.run.manifest.identity
         shared = (*ALWAYS_TOLD_APART, "weights", "workers", "precision")
         own = {"method": self.facts.settings, "train": self.facts.train}
-        return {key: identity.get(key) for key in shared} | flatten(own)
+        size = {"image_size": identity.get("image_size") or self.facts.image_size}
+        return {key: identity.get(key) for key in shared} | size | flatten(own)
 
     def after_session(self, number: int) -> np.ndarray:
         """Returns (seeds, draws) accuracies. A seed's draws share session 0, which counts once."""

@@ -95,7 +95,10 @@ def _sessions(comparison: Comparison) -> str:
 
 def _backbone(entry: Entry) -> str:
     pretrained = entry.run.is_pretrained(entry.method)
-    return f"{entry.backbone_name}, from {'pretrained' if pretrained else 'random'} weights"
+    backbone = f"{entry.backbone_name}, from {'pretrained' if pretrained else 'random'} weights"
+    if entry.facts.image_size and "image_size" not in entry.run.manifest.identity:
+        return f"{backbone}, at {entry.facts.image_size} pixels"
+    return backbone
 
 
 def _training(entry: Entry) -> str:
