@@ -70,6 +70,9 @@ class Orco(Tuning, FixedTargets):
         method = super().adapted(circumstances).filled(exemplars=circumstances.shots)
         return method.filled(pretraining=not circumstances.pretrained)
 
+    def base_recipe(self) -> Recipe:
+        return replace(self.recipe, batch_norm="batch") if self.pretraining else self.recipe
+
     def equip(self, backbone: Backbone, classes: int) -> None:
         width, extra = self.projection_width, backbone.extra
         layers = nn.Linear(backbone.spec.width, HIDDEN), nn.ReLU(), nn.Linear(HIDDEN, width)
@@ -82,9 +85,8 @@ class Orco(Tuning, FixedTargets):
             return super().stages(recipe)
         size = min(ALIGNMENT.batch_size, recipe.batch_size)
         second = self.scaled(replace(ALIGNMENT, lr=self.alignment_lr, batch_size=size), recipe)
-        first = replace(recipe, batch_norm="batch")
         return [
-            Stage(first, lambda backbone, _: OrcoPretrainingObjective(backbone, self)),
+            Stage(recipe, lambda backbone, _: OrcoPretrainingObjective(backbone, self)),
             Stage(second, self.objective),
         ]
 
