@@ -51,7 +51,7 @@ def _python(arguments: list) -> None:
 def _latencies(folder: Path, preset: str | None) -> Iterator[list[str]]:
     """The bare passes are the model's own, on squares that are already in memory."""
     name = preset or "default"
-    model = fscil_ray.fit(photos(folder, 2, 5), folder / name, preset=preset, quiet=True)
+    model = fscil_ray.fit(photos(folder, 2, 20), folder / name, preset=preset, quiet=True)
     for size in (CUB_SIZE, PHONE_SIZE):
         files, times = sorted(photos(folder, 1, MANY, size).glob("*/*")), []
         squares = np.stack([read_square(file, model._facts.images.size, "pad") for file in files])

@@ -1,17 +1,22 @@
 """The default method, with its shortcuts, against the same method without any."""
 
-import shutil
 import time
 from pathlib import Path
+from typing import Annotated
 
 import numpy as np
 import torch
 from sklearn.metrics import roc_auc_score
+from torch import Tensor
+from typer import Option
 
 import fscil_ray
 from benchmarks.measure import hardware, measure, measure_run, scratch, write_settings
 from benchmarks.reviewing import Assignments, Trial
+from fscil_ray.classifier.photo_reader import embeddings_of
+from fscil_ray.common.progress import SILENT
 from fscil_ray.config.sources import Settings, parse_assignments
+from fscil_ray.data.layouts.path_lists import Leftovers
 from fscil_ray.reporting.console.printing import show
 from fscil_ray.reporting.tables.table import table
 from fscil_ray.storage.run_folder import MODEL, Run
@@ -19,29 +24,31 @@ from fscil_ray.training.backbones.backbone import create_network
 
 THOROUGH: Settings = {"image_size": 224, "method.views": "all", "precision": "fp32"}
 SIDES = {"default": {}, "thorough": THOROUGH}
+BOTH = list(SIDES)
 PLAIN_BATCH, PLAIN_REPEATS = 8, 5
 
 
-def default(data: Path, assignments: Assignments = None) -> None:
+def default(
+    data: Path,
+    assignments: Assignments = None,
+    side: Annotated[list[str], Option(help="Repeatable.")] = BOTH,
+) -> None:
     """Times each side's whole run on an empty cache. Then its model meets unseen classes."""
-    rows, rate = [], 0.0
-    for name, settings in SIDES.items():
+    rows, pace = [], ""
+    for name, settings in ((name, SIDES[name]) for name in side):
         with scratch() as folder:
             given = parse_assignments(assignments or []) | settings
             measured, run = measure_run(data, given, folder)
             trial = Trial(data, [*(assignments or []), *(f"{k}={v}" for k, v in settings.items())])
-            kept = trial.new_classes[::2]
-            if name == "default":
-                best, rate = _predicted(data, run, trial, kept)
-            else:  # its saved model would only compute the cached embeddings again
-                best = trial.with_classes(0, kept)(trial.tests).amax(1).tolist()
-            is_known = trial.is_base | torch.isin(trial.truth, torch.tensor(kept))
+            tests = trial.tests
+            if name == "default":  # the other's saved model would only compute them again
+                tests, rate = _as_predicted(data, run, trial)
+                pace = f"`predict` has {rate:.2f} of the rate of one plain fp32 pass at 224 pixels."
             accuracy = np.mean([row["accuracy"] for row in run.summary.to_pylist()])
-            figures = measured.seconds, accuracy, 100 * roc_auc_score(is_known, best)
+            figures = measured.seconds, accuracy, _auroc(trial, trial.tests), _auroc(trial, tests)
             chosen = ", ".join(map(str, trial.job.chosen.values()))
             rows.append([name, chosen, *(f"{figure:.1f}" for figure in figures)])
-    headers = ["", "chosen", "run, s", "last session", "AUROC"]
-    pace = f"`predict` has {rate:.2f} of the rate of one plain fp32 pass at 224 pixels."
+    headers = ["", "chosen", "run, s", "last session", "AUROC, all views", "as predicted"]
     show([table(f"{data.name}: {hardware()}", headers, rows, pace)])
 
 
@@ -57,17 +64,24 @@ def fitting(data: Path) -> None:
     show([table(f"{data.name}: {hardware()}", ["", "fit, s", "held-out accuracy"], rows)])
 
 
-def _predicted(data: Path, run: Run, trial: Trial, kept: list[int]) -> tuple[list[float], float]:
-    """The saved model's best scores with only these new classes, and its rate over a plain one."""
-    assert isinstance(run.folder, Path)
-    model = fscil_ray.Classifier(shutil.copytree(run.folder / MODEL, run.folder / "fewer"))
-    for number in set(trial.new_classes) - set(kept):
-        model.remove(trial.protocol.classes[number])
+def _as_predicted(data: Path, run: Run, trial: Trial) -> tuple[Tensor, float]:
+    """The test images' embeddings as the saved model takes them, and its rate over a plain one."""
+    model = fscil_ray.Classifier(str(run.folder / MODEL))
     files = [data / sample.path for sample in trial.job.split.queries("test").samples]
     started = time.perf_counter()
-    scores = [answer.score or 0 for answer in model.predict(files)]
+    seen = model._query_reader().read_all(files, Leftovers(), SILENT)
     seconds = (time.perf_counter() - started) / len(files)
-    return scores, _plain_seconds(trial.job.backbone.name) / seconds
+    return embeddings_of(seen), _plain_seconds(trial.job.backbone.name) / seconds
+
+
+def _auroc(trial: Trial, tests: Tensor) -> float:
+    """Of the best score, where each draw adds another half of the new classes."""
+    areas = []
+    for draw in range(trial.job.draws):
+        added = trial.half_of_the_new_classes(draw)
+        is_known = trial.is_base | torch.isin(trial.truth, torch.tensor(added))
+        areas.append(roc_auc_score(is_known, trial.with_classes(draw, added)(tests).amax(1)))
+    return 100 * float(np.mean(areas))
 
 
 @torch.no_grad()

@@ -70,6 +70,10 @@ class Trial:
     def new_classes(self) -> list[int]:
         return list(range(self.protocol.base_classes, len(self.protocol.classes)))
 
+    def half_of_the_new_classes(self, draw: int) -> list[int]:
+        new = np.random.default_rng(draw).permutation(self.new_classes).tolist()
+        return new[: len(new) // 2]
+
     def show(self, figures: Figures) -> None:
         rows = ([name, spread(values)] for name, values in figures.items())
         show([table(self.title, ["figure", "mean ± deviation over the draws"], rows)])
@@ -81,8 +85,7 @@ def unknown(data: Path, assignments: Assignments = None) -> None:
     threshold = trial.calibration.threshold([FITTED, trial.protocol.shots])
     assert threshold is not None
     for draw in range(trial.job.draws):
-        new = np.random.default_rng(draw).permutation(trial.new_classes).tolist()
-        head = trial.with_classes(draw, added := new[: len(new) // 2])
+        head = trial.with_classes(draw, added := trial.half_of_the_new_classes(draw))
         is_added = torch.isin(trial.truth, torch.tensor(added))
         is_unseen = ~(trial.is_base | is_added)
         scores, vectors = head(trial.tests).amax(1), head.project(trial.tests).flatten(1)

@@ -195,7 +195,14 @@ def _holds(folder: Path, job: Job) -> bool:
 def _check_usable(out: Location) -> None:
     """Refuses a folder with other files than a model's, or those of an interrupted `fit`."""
     check_writable(out)
-    parts = {stored.BACKBONE, stored.EXTRAS, stored.GRAPH, stored.EXAMPLES, stored.HEAD}
+    parts = {
+        stored.BACKBONE,
+        stored.EXTRAS,
+        stored.GRAPH,
+        stored.FIRST_LOOK,
+        stored.EXAMPLES,
+        stored.HEAD,
+    }
     ours = parts if (out / stored.LOCK).exists() else set()
     names = {child.name for child in children(out)}
     if stored.FACTS not in names and names - ours:

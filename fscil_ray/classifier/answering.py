@@ -17,7 +17,7 @@ from fscil_ray.classifier.probability import nearest_probability
 from fscil_ray.methods.heads.prototypes import PrototypeHead
 
 DOUBTFUL_BELOW = 0.7
-CLEAR_LEAD = 0.06  # over the second class; further views hardly ever overturn a larger one
+CLEAR_LEAD = 0.03  # over the second class; further views hardly ever overturn a larger one
 
 
 @dataclass(frozen=True)

@@ -9,6 +9,7 @@ import torch
 from fscil_ray.classifier.assessment import Evaluation, Labelled, assess
 from fscil_ray.classifier.calibration import FITTED, Calibration
 from fscil_ray.classifier.evidence import Evidence, Pool
+from fscil_ray.classifier.first_look import FirstLook
 from fscil_ray.classifier.folds import Fold, folds, folds_for_a_head, unit_numbers
 from fscil_ray.classifier.model_facts import Facts, Images, KnownClass, Network
 from fscil_ray.classifier.model_folder import Knowledge, write_model
@@ -38,6 +39,7 @@ from fscil_ray.training.hardware import CPU
 from fscil_ray.training.worker import Worker
 
 SPARE_CLASSES, SPARE_IMAGES = 20, 8
+FIRST_LOOKS, LEAST_FIRST_LOOKS = 64, 40  # images; with fewer, a model looks at all views
 
 Plan = Callable[[Protocol, Holdout], Job]
 
@@ -132,6 +134,7 @@ def save_model(
 ) -> None:
     """Writes a job's network and head as a model's folder. `weights` replace its base model's."""
     graph = graph_of(job) if job.number_format == "int8" else None
+    first_look = _first_look(job)
     protocol, spec, method = job.split.protocol, job.backbone, job.method
     classes = [
         KnownClass(name=name, added=number >= protocol.base_classes)
@@ -156,7 +159,7 @@ def save_model(
         backbone=Network(name=spec.name, options=spec.options, width=spec.width),
         images=preparation,
         has_graph=graph is not None,
-        spares_views=job.takes_shortcuts,
+        spares_views=first_look is not None,
         calibration=fitted.calibration,
         held_out=fitted.held_out,
         fitted_from=fitted_from,
@@ -164,7 +167,24 @@ def save_model(
     )
     examples = _examples(job, classes, fitted.typicality)
     knowledge = Knowledge(classes, fitted.state)
-    write_model(folder, facts, weights or base_weights(job), graph, knowledge, examples)
+    write_model(folder, facts, weights or base_weights(job), graph, first_look, knowledge, examples)
+
+
+def _first_look(job: Job) -> FirstLook | None:
+    """Fits the filter on a job's embedded base images, if its model is to spare views."""
+    digests = sorted(set(job.base_images.digests), key=shuffle_key)
+    if (
+        not job.takes_shortcuts
+        or job.method.view_set == "single"
+        or len(digests) < LEAST_FIRST_LOOKS
+    ):
+        return None
+    sample, halved = digests[:FIRST_LOOKS], replace(job, halves_views=True)
+    with torch.random.fork_rng(devices=[]):
+        embed(halved, sample, CPU)
+    embeddings = load_embeddings(job, digests).of(digests)[:, 0]
+    first_looks = load_embeddings(halved, sample).of(sample)[:, 0]
+    return FirstLook.fitted(embeddings, first_looks - embeddings[:FIRST_LOOKS])
 
 
 def _examples(job: Job, classes: list[KnownClass], typicality: dict[str, float]) -> Thumbnails:

@@ -13,7 +13,7 @@ from torch import Tensor
 from torch.nn.functional import cosine_similarity
 
 from fscil_ray.classifier.model_facts import GRAPH, Facts, naming_damage, read_packed_files
-from fscil_ray.classifier.model_folder import read_backbone
+from fscil_ray.classifier.model_folder import read_backbone, read_first_look
 from fscil_ray.config.schema import Device
 from fscil_ray.errors import Failure, JobError, UserError, describe
 from fscil_ray.methods.method import Method
@@ -21,7 +21,7 @@ from fscil_ray.pipeline.batching import Network, batch_size, embed_pictures
 from fscil_ray.training.backbones.backbone import Backbone
 from fscil_ray.training.backbones.int8 import Int8Graph
 from fscil_ray.training.hardware import find_cards, open_card
-from fscil_ray.training.views.symmetries import ALL_VIEWS, doubling_parts
+from fscil_ray.training.views.symmetries import ALL_VIEWS, halves
 
 LEAST_LIKENESS = 0.999  # of one picture's embeddings on two devices
 
@@ -37,6 +37,7 @@ class Embedder:
     def __init__(self, folder: Path, facts: Facts, method: Method, device: Device) -> None:
         self.folder, self.facts, self.method, self.device = folder, facts, method, device
         self.on_cpu: Network = self._graph() if facts.has_graph else self.backbone
+        self.first_look = read_first_look(folder) if facts.spares_views else None
         self._in_use: Network | None = None
 
     @cached_property
@@ -51,17 +52,16 @@ class Embedder:
     def __call__(self, pictures: np.ndarray, is_clear: Judge | None = None) -> Tensor:
         """(images, H, W, 3) uint8 -> (images, N, width) on the CPU.
 
-        An image gets no further views once `is_clear` accepts its embedding.
+        An image gets only half of its views if `is_clear` accepts the estimate from those.
         """
-        if is_clear is None:
+        if is_clear is None or self.first_look is None:
             return self._embed(pictures, ALL_VIEWS)
-        first, *later = doubling_parts(self.method.view_set)
-        embeddings, in_doubt = self._embed(pictures, first), torch.arange(len(pictures))
-        for part in later:
-            if not len(in_doubt := in_doubt[~is_clear(embeddings[in_doubt])]):
-                break
-            further = self._embed(pictures[in_doubt.numpy()], part)
-            embeddings[in_doubt] = (embeddings[in_doubt] + further) / 2
+        first, second = halves(self.method.view_set)
+        first_looks = self._embed(pictures, first)
+        embeddings = self.first_look.corrected(first_looks)
+        if (in_doubt := ~is_clear(embeddings)).any():
+            further = self._embed(pictures[in_doubt.numpy()], second)
+            embeddings[in_doubt] = (first_looks[in_doubt] + further) / 2
         return embeddings
 
     def _embed(self, pictures: np.ndarray, views: slice) -> Tensor:

@@ -201,8 +201,7 @@ class Classifier(StoredModel):
 
     def _query_reader(self) -> PhotoReader:
         """A reader for images that are only to be named, which may spare them further views."""
-        is_clear = self._answerer().is_clear if self._facts.spares_views else None
-        return replace(self._reader, is_clear=is_clear)
+        return replace(self._reader, is_clear=self._answerer().is_clear)
 
     def _learn_checked(self, known: KnownClasses, name: str, photos: list[Photo]) -> Addition:
         learned_as, moving, warnings = known.learned_as(), defaultdict(list), []

@@ -22,7 +22,8 @@ Arrays = dict[str, np.ndarray]
 FORMAT_VERSION = 3
 FACTS, LOCK, CHECKSUM = "model.json", ".lock", "checksum"
 BACKBONE, EXTRAS, HEAD = "backbone.safetensors", "extra.safetensors", "head.safetensors"
-EXAMPLES, UNDO, GRAPH = "examples.safetensors", "undo.safetensors", "int8.safetensors"
+EXAMPLES, UNDO = "examples.safetensors", "undo.safetensors"
+GRAPH, FIRST_LOOK = "int8.safetensors", "first_look.safetensors"
 # Others, such as timm's checkpoint_path, could make a model from a stranger read any file.
 NETWORK_OPTIONS = {"img_size", "dynamic_img_size", "dynamic_img_pad"}
 

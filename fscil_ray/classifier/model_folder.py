@@ -12,6 +12,7 @@ import torch
 from safetensors import safe_open
 from safetensors.numpy import save
 
+from fscil_ray.classifier.first_look import FirstLook
 from fscil_ray.classifier.model_facts import (
     BACKBONE,
     CHECKSUM,
@@ -19,6 +20,7 @@ from fscil_ray.classifier.model_facts import (
     EXAMPLES,
     EXTRAS,
     FACTS,
+    FIRST_LOOK,
     GRAPH,
     HEAD,
     LOCK,
@@ -58,6 +60,7 @@ def write_model(
     facts: Facts,
     weights: State,
     graph: bytes | None,
+    first_look: FirstLook | None,
     knowledge: Knowledge,
     examples: Thumbnails,
 ) -> None:
@@ -68,6 +71,8 @@ def write_model(
             _write_arrays(folder / name, _as_arrays(tensors))
     if graph:
         _write_packed_files(folder / GRAPH, {"onnx": graph})
+    if first_look:
+        _write_arrays(folder / FIRST_LOOK, _as_arrays(vars(first_look)))
     write_examples(folder, examples)
     _write_knowledge(folder, facts, knowledge)
 
@@ -135,6 +140,12 @@ def read_knowledge(folder: Path, name: str = HEAD) -> Knowledge:
     """Reads a model's head and classes. Refuses a damaged file by name."""
     classes, state = read_head(folder, name)
     return Knowledge(classes, _as_tensors(state))
+
+
+def read_first_look(folder: Path) -> FirstLook:
+    """Reads the filter of a model that spares views. Refuses a damaged file by name."""
+    with naming_damage(folder / FIRST_LOOK):
+        return FirstLook(**_as_tensors(checked_arrays(folder / FIRST_LOOK)))
 
 
 def read_method(facts: Facts) -> Method:

@@ -7,6 +7,7 @@ from fscil_ray.classifier.calibration import USUAL_KEEP, Calibration
 from fscil_ray.classifier.model_facts import (
     BACKBONE,
     EXTRAS,
+    FIRST_LOOK,
     GRAPH,
     checked_arrays,
     read_examples,
@@ -58,6 +59,8 @@ class StoredModel:
         checked_arrays(self.folder / BACKBONE)
         if self._facts.has_graph:
             checked_arrays(self.folder / GRAPH)
+        if self._facts.spares_views:
+            checked_arrays(self.folder / FIRST_LOOK)
         if (self.folder / EXTRAS).exists():
             checked_arrays(self.folder / EXTRAS)
 

@@ -18,6 +18,7 @@ from fscil_ray.storage.cache.keys import key_of
 from fscil_ray.training.backbones.backbone import Backbone
 from fscil_ray.training.backbones.int8 import Int8Graph, int8_graph
 from fscil_ray.training.hardware import CPU
+from fscil_ray.training.views.symmetries import ALL_VIEWS, halves
 
 SHARD_IMAGES, SHARD_BATCHES = 4096, 256  # what a crash can cost
 TIMED_IMAGES = 8
@@ -84,10 +85,11 @@ def compute_embeddings(
     # A card's first pass in a new shape mostly loads kernels.
     if isinstance(network, Backbone) and network.mean.is_cuda:
         embed_pictures(job.method, network, read(digests[:size]))
+    views = halves(job.method.view_set)[0] if job.halves_views else ALL_VIEWS
     batches, paces = [], list[float]()
     for batch in _chunks(digests, size):
         started = time.perf_counter()
-        batches.append(embed_pictures(job.method, network, read(batch)))
+        batches.append(embed_pictures(job.method, network, read(batch), views))
         if len(batch) == size or not paces:  # a short last batch has a shape and pace of its own
             paces.append((time.perf_counter() - started) / len(batch))
         advance(len(batch))

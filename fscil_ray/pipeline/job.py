@@ -36,6 +36,7 @@ class Job:
     cache: Cache
     validates_epochs: bool = False  # whether each epoch's terms include a held-out accuracy
     chosen: Settings = field(default_factory=dict)  # by training images, as they were left open
+    halves_views: bool = False  # whether its embeddings are of the first half of the views
     on_gpu: bool = False  # what `device` comes to on the nodes at hand
     number_format: NumberFormat = "fp32"  # and `precision`
     debugging: bool = False  # its code meets only real tensors, so its memory is not estimated
@@ -135,7 +136,8 @@ class Job:
 
     @property
     def embedding_key(self) -> str:
-        return key_of(self.model_key, self.method.view_set, self.method.head)
+        part = ["first half"] if self.halves_views else []
+        return key_of(self.model_key, self.method.view_set, self.method.head, *part)
 
     @property
     def model_name(self) -> str:

@@ -13,7 +13,7 @@ from sklearn.metrics import average_precision_score
 from torch.nn.functional import cosine_similarity, normalize
 
 import fscil_ray
-from fscil_ray.classifier.embedder import Embedder
+from fscil_ray.classifier.first_look import FirstLook
 from fscil_ray.data.images.squares import read_square
 from fscil_ray.methods import cheapest
 from fscil_ray.methods.calibrated import Calibrated
@@ -24,7 +24,7 @@ from fscil_ray.training.backbones.descriptors import descriptors
 from fscil_ray.training.backbones.int8 import Int8Graph
 from fscil_ray.training.backbones.resolve import resolve_backbone
 from fscil_ray.training.hardware import Cards, Node
-from fscil_ray.training.views.symmetries import doubling_parts, view_count
+from fscil_ray.training.views.symmetries import halves
 from tests.helpers import CPU, plan, random_images
 from tests.saved_models import folder_of, fscil, photos
 
@@ -49,7 +49,7 @@ def own(tmp_path_factory):
 @pytest.fixture(scope="module")
 def fitted(own, images, tmp_path_factory):
     root = tmp_path_factory.mktemp("fitted")
-    data = folder_of(images, root / "data", dict.fromkeys(KINDS, 8))
+    data = folder_of(images, root / "data", dict.fromkeys(KINDS, 11))
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("FSCIL_CACHE", str(root / "cache"))
         fscil_ray.fit(data, root / "model", settings=own | {"device": "cpu"})
@@ -163,21 +163,24 @@ def test_the_graph_is_near_the_network_and_ignores_its_batch(fitted, images):
     assert embed_pictures(method, graph, pictures[3:4]).equal(found[3:4])
 
 
-@pytest.mark.parametrize("views", ["all", "rotations", "upright", "single"])
-def test_the_parts_double_and_hold_each_view_once(views):
-    numbers = list(range(view_count(views)))
-    parts = [numbers[part] for part in doubling_parts(views)]
-    assert sorted(number for part in parts for number in part) == numbers
-    assert [len(part) for part in parts] == [1, 1, 2, 4][: len(parts)]
+def test_the_filter_takes_out_errors_like_those_it_was_shown_and_leaves_the_rest():
+    chance = torch.Generator().manual_seed(0)
+    # Embeddings vary in the first three coordinates, and errors lie in the last two.
+    embeddings = 1 + torch.randn(200, 5, generator=chance) * torch.tensor([1, 1, 1, 0, 0])
+    errors = torch.randn(200, 5, generator=chance) * torch.tensor([0, 0, 0, 1, 1])
+    corrected = FirstLook.fitted(embeddings, errors[:50]).corrected((embeddings + errors)[50:])
+    torch.testing.assert_close(corrected[:, :3], embeddings[50:, :3])
+    assert (corrected - embeddings[50:]).norm() < 0.1 * errors[50:].norm()
 
 
 def test_only_images_in_doubt_get_further_views(fitted, images):
     model, (_, pictures) = fscil_ray.Classifier(fitted, device="cpu"), squares(images)
-    embedder: Embedder = model._embedder
-    first = embed_pictures(model._method, embedder.on_cpu, pictures, slice(1))
-    found = embedder(pictures, lambda embeddings: (embeddings == first[2]).all(-1)[:, 0])
-    expected = embedder(pictures)
-    expected[2] = first[2]
+    embedder, half = model._embedder, halves(model._method.view_set)[0]
+    first_looks = embed_pictures(model._method, embedder.on_cpu, pictures, half)
+    estimates, expected = embedder.first_look.corrected(first_looks), embedder(pictures)
+    assert (estimates - expected).norm() < (first_looks - expected).norm()
+    expected[2] = estimates[2]
+    found = embedder(pictures, lambda embeddings: torch.arange(len(embeddings)) == 2)
     torch.testing.assert_close(found, expected)
 
 

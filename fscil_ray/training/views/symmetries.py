@@ -28,11 +28,10 @@ def view_count(views: Views) -> int:
     return 2 * turns if views in MIRRORED else turns
 
 
-def doubling_parts(views: Views) -> list[slice]:
-    """Divides an image's views into the first, and parts that each double the count so far."""
-    count = view_count(views)
-    strides = [stride for stride in (8, 4, 2) if stride <= count]
-    return [slice(1), *(slice(stride // 2, None, stride) for stride in strides)]
+def halves(views: Views) -> tuple[slice, slice]:
+    """Divides an image's views in two. Of four rotations, the first half is at right angles."""
+    middle = view_count(views) // 2
+    return slice(middle), slice(middle, None)
 
 
 def freely_rotated(images: Tensor, uniform: Uniform) -> Tensor:
