@@ -20,9 +20,9 @@ SHORT = 9  # blocks: the descriptor's maps come from there, so no fewer will do
 SAFE: Settings = {"image_size": FULL, "method.views": "rotations"}
 # Losses of retrieval precision, in points.
 UPRIGHT_FROM = 2.5  # by turning the images over
-SHORT_UP_TO = 8  # by stopping early
+SMALL_UP_TO, SHORT_UP_TO = 8, 1  # by stopping early
 LEAST_IMAGES = 12  # with fewer, nothing is tested
-LEAST_CLASSES_FOR_SHORT = 8  # a few classes may be easy where later ones are not
+LEAST_CLASSES = 8  # a few classes may be easy where later ones are not
 
 
 def cheapest_settings(tryout: Tryout) -> Settings:
@@ -36,13 +36,13 @@ def cheapest_settings(tryout: Tryout) -> Settings:
     if retrieval_precision(as_given[:, 0], labels) - long > UPRIGHT_FROM:
         return SAFE | {"method.views": "upright"}
     # Small pictures alone are not enough: those that need the last blocks gain by enlarging too.
-    is_plain = classes >= LEAST_CLASSES_FOR_SHORT and long - short <= SHORT_UP_TO
-    if is_plain and median(tryout.sides) <= SMALL:
-        return SAFE | {"image_size": SMALL, "method.depth": SHORT}
-    return SAFE
+    if classes < LEAST_CLASSES or median(tryout.sides) > SMALL or long - short > SMALL_UP_TO:
+        return SAFE
+    depth = {"method.depth": SHORT} if long - short <= SHORT_UP_TO else {}
+    return SAFE | {"image_size": SMALL} | depth
 
 
-CHEAPEST = Chooser(cheapest_settings, SMALL, version=1)
+CHEAPEST = Chooser(cheapest_settings, SMALL, version=2)
 
 
 def _long_and_short(backbone: Backbone, images: Tensor) -> Tensor:

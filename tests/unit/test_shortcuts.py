@@ -68,12 +68,14 @@ def test_retrieval_precision_is_scikit_learns():
     assert found == pytest.approx(100 * np.mean(each))
 
 
-def tryout(side=60, classes=10, turning_harms=False, needs_depth=False):
+def tryout(side=60, classes=10, turning_harms=False, needs_depth=False, strays=0):
     """Descriptors that show their class clearly, or else are noise."""
     labels, chance = torch.arange(classes).repeat_interleave(4), torch.Generator().manual_seed(0)
     clear = torch.eye(16)[labels]
     noise = 3 * torch.randn(len(labels), 16, generator=chance)
-    as_given = torch.stack([clear, noise if needs_depth else clear], 1)
+    # After fewer blocks, the first `strays` look like the last class.
+    short = torch.cat([clear[len(labels) - strays :], clear[strays:]])
+    as_given = torch.stack([clear, noise if needs_depth else short], 1)
     passes = iter([as_given, noise[:, None] if turning_harms else as_given])
     return Tryout([side] * len(labels), labels, lambda measure: next(passes))
 
@@ -82,6 +84,7 @@ def tryout(side=60, classes=10, turning_harms=False, needs_depth=False):
     ("changes", "expected"),
     [
         ({}, (182, "rotations", 9)),
+        ({"strays": 1}, (182, "rotations", None)),
         ({"side": 300}, (224, "rotations", None)),
         ({"needs_depth": True}, (224, "rotations", None)),
         ({"classes": 4}, (224, "rotations", None)),
