@@ -31,7 +31,8 @@ class Limit(TwoStages):
     status: ClassVar[str] = MATCHES_CODE
     stores: ClassVar[str] = "a prototype a class, and an attention layer"
     departures: ClassVar[str] = (
-        "`cosine` as its first stage; no future rows in the attention; cosine logits by default"
+        "`cosine` as its first stage; no future rows in the attention; cosine logits and one fake "
+        "task by default"
     )
     version: ClassVar[int | str] = 2
     starts_as_cosine: ClassVar[bool] = True
@@ -42,7 +43,7 @@ class Limit(TwoStages):
     second_cutout: CutoutSide | None = None
     adapter_lr: Positive = 2e-4
     fake_classes: Count | None = None
-    fake_tasks: Count = 32
+    fake_tasks: Count = 1  # its recipes have 32, which ruin a short training on a small set
     product_scale: Positive | None = None  # if given, logits keep the query's length
 
     def adapted(self, circumstances: Circumstances) -> Self:

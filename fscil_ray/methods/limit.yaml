@@ -5,6 +5,7 @@ cifar100:
   settings:
     train: {epochs: 100, batch_size: 128, lr: 0.1, decay_at: [0.6, 0.7]}
     method:
+      fake_tasks: 32
       second_epochs: 20
       second_decay_at: [0.1, 0.2, 0.3]
       second_decay: 0.3
@@ -19,6 +20,7 @@ miniimagenet:
   settings:
     train: {epochs: 100, batch_size: 128, lr: 0.1, decay_at: [0.4, 0.7]}
     method:
+      fake_tasks: 32
       second_epochs: 20
       second_decay_at: [0.15, 0.3, 0.45, 0.6]
       second_decay: 0.3
@@ -30,6 +32,11 @@ cub200:
   source: zhoudw-zdw/TPAMI-Limit@f62a799, README.md and imgs/cub.txt
   settings:
     train: {epochs: 100, batch_size: 128, lr: 0.1, decay_at: [0.3, 0.4, 0.6, 0.8]}
-    method: {second_epochs: 40, second_decay_at: [0.5], second_decay: 0.5, product_scale: 0.0625}
+    method:
+      fake_tasks: 32
+      second_epochs: 40
+      second_decay_at: [0.5]
+      second_decay: 0.5
+      product_scale: 0.0625
   departures: *departures
   published: {first: 75.89, last: 57.41, source: "the tables of huangshuai0605/MoTiC@5dfa997"}

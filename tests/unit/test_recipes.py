@@ -132,6 +132,11 @@ def test_cec_and_limit_share_cosines_base_model_on_each_set(noise, method, proto
     assert job.first_stage.model_key == cosine.model_key
 
 
+def test_limit_chains_its_fake_tasks_only_under_its_recipes(noise):
+    tasks = [job_under(name, noise, "limit").method.fake_tasks for name in ("cifar100", "cub200")]
+    assert (tasks, METHODS["limit"]().fake_tasks) == ([32, 32], 1)
+
+
 def test_second_stages_on_cifar_100_follow_their_readmes(noise):
     cec, limit = (job_under("cifar100", noise, name) for name in ("cec", "limit"))
     episodes, faking = cec.stages[1].recipe, limit.stages[1].recipe
