@@ -50,7 +50,7 @@ def train_base_model(
     images = training_images(job, job.base_images.digests, labels)
     backbone, history = initial_backbone(job, worker.device), History()
     over_images = partial(_over_images, backbone, images)
-    readers = lambda: class_means(*over_images(backbone)), over_images, partial(_pixels, images)
+    prototypes, pixels = partial(_prototypes, backbone, images), partial(_pixels, images)
     stages = job.stages
     checkpoints = [
         Checkpoint(job.cache, f"checkpoints/{job.model_key}-{n}.pt", at_end=n + 1 < len(stages))
@@ -73,7 +73,8 @@ def train_base_model(
             torch.manual_seed(seed := derive_seed("stage", job.seed, number))
             if number:
                 worker.adopt_leaders(backbone.buffers())
-            task = Task(job.split.protocol.base_classes, len(labels), stage.recipe, *readers)
+            classes = job.split.protocol.base_classes
+            task = Task(classes, len(labels), stage.recipe, prototypes, over_images, pixels)
             of_stage = f", stage {number + 1}" if len(stages) > 1 else ""
             try:
                 history += train(
@@ -167,6 +168,10 @@ def _over_images(
         batches = images.pixels(padded.view(-1, batch))
         results = torch.cat([compute(to_unit_range(pixels)) for pixels in batches])
     return results[:count], images.labels
+
+
+def _prototypes(backbone: Backbone, images: TrainingSet) -> Tensor:
+    return class_means(*_over_images(backbone, images, backbone))
 
 
 def _pixels(images: TrainingSet, indices: Tensor) -> Tensor:

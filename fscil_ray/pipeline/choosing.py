@@ -3,7 +3,7 @@
 import json
 import logging
 from collections import defaultdict
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 
 import numpy as np
@@ -24,7 +24,7 @@ from fscil_ray.errors import describe
 from fscil_ray.methods.method import Chooser, Measure, Tryout
 from fscil_ray.storage.cache.cache_folder import Cache
 from fscil_ray.storage.cache.keys import key_of
-from fscil_ray.training.backbones.backbone import BackboneSpec, to_unit_range
+from fscil_ray.training.backbones.backbone import Backbone, BackboneSpec, to_unit_range
 from fscil_ray.training.hardware import CPU, find_cards
 
 CLASSES, IMAGES_A_CLASS, BATCH = 16, 6, 4
@@ -42,6 +42,7 @@ class Choosing:
     cache: Cache
     board: ProgressBoard
     cores: int
+    _backbones: dict[torch.device, Backbone] = field(default_factory=dict)
 
     def choice(self, chooser: Chooser, device: Device) -> Settings:
         """Returns the settings that are chosen, from the cache if it has them."""
@@ -81,15 +82,20 @@ class Choosing:
 
     @torch.no_grad()
     def _measure_on(self, device: torch.device, squares: Tensor, measure: Measure) -> Tensor:
-        assert self.spec.weights
-        with torch.random.fork_rng(devices=[]):
-            backbone = self.spec.build(self.cache.fetch(self.spec.weights), device).eval()
-        results = []
+        backbone, results = self._backbone_on(device), []
         with self.board.task("Trying sizes and views", len(squares)) as advance:
             for batch in squares.split(BATCH):
                 results.append(measure(backbone, to_unit_range(batch.to(device))).cpu())
                 advance(len(batch))
         return torch.cat(results)
+
+    def _backbone_on(self, device: torch.device) -> Backbone:
+        if device not in self._backbones:
+            assert self.spec.weights
+            with torch.random.fork_rng(devices=[]):
+                weights = self.cache.fetch(self.spec.weights)
+                self._backbones[device] = self.spec.build(weights, device).eval()
+        return self._backbones[device]
 
 
 def _sample_of(images: LabelledImages) -> LabelledImages:
