@@ -46,6 +46,8 @@ def announce_methods(config: Config, jobs: list[Job]) -> None:
         method, recipe, training = job.method, job.recipe, "no training"
         if recipe:
             training = f"{recipe.epochs} epochs, batch {recipe.batch_size}, lr {recipe.lr:g}"
+            if recipe.batch_norm == "fixed" and not job.backbone.is_vit:
+                training += ", fixed batch norm"
         details = [
             f"{job.pack.resize} to {job.pack.size} pixels",
             "" if job.backbone.weights else "random weights",

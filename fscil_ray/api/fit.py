@@ -15,7 +15,7 @@ from fscil_ray.api.announcing import (
     announce_reuse,
     announce_time,
 )
-from fscil_ray.api.stored_size import GENERAL_SIZE
+from fscil_ray.api.stored_defaults import GENERAL_SIZE
 from fscil_ray.api.workspace import open_workspace
 from fscil_ray.classifier import model_facts as stored
 from fscil_ray.classifier.building import Fitted, fit_model, save_model

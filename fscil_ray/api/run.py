@@ -13,7 +13,7 @@ from fscil_ray.api.announcing import (
     announce_time,
 )
 from fscil_ray.api.growing import check_method_unchanged, inherit, without_growth
-from fscil_ray.api.stored_size import kept_size
+from fscil_ray.api.stored_defaults import kept_size
 from fscil_ray.api.workspace import open_workspace
 from fscil_ray.classifier.building import save_runs_model
 from fscil_ray.classifier.model_facts import FACTS

@@ -11,7 +11,7 @@ from typing import Any
 
 from fscil_ray.api.announcing import announce_gpu_problems, announce_reuse
 from fscil_ray.api.leaderboard import Leaderboard
-from fscil_ray.api.stored_size import kept_size
+from fscil_ray.api.stored_defaults import kept_size
 from fscil_ray.api.workspace import open_workspace
 from fscil_ray.common.locations import AnyPath, Location, locate
 from fscil_ray.common.messages import bullets, counted

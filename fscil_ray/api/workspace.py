@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING
 import torch
 from rich.console import RenderableType
 
+from fscil_ray.api.stored_defaults import has_earlier_defaults
 from fscil_ray.common.locations import AnyPath, Location, locate
 from fscil_ray.common.messages import STOPPED
 from fscil_ray.common.progress import ProgressBoard, RunningTasks
@@ -96,6 +97,7 @@ class Workspace:
         """Claims the folder, notes the data, hardware and code there, and starts its logs."""
         cards = sorted({node.cards.name for node in self.planner.nodes() if node.gpus})
         folder.manifest.data = str(self.data)
+        folder.manifest.earlier_defaults = self.planner.earlier_defaults
         folder.manifest.hardware = Hardware(
             platform=platform.platform(),
             cpu=torch.backends.cpu.get_cpu_capability(),
@@ -157,6 +159,7 @@ def open_workspace(
         for note in catalog.notes:
             log.info(note)
         planner = Planner(catalog, cache, ProgressBoard(tasks), cores)
+        planner.earlier_defaults = has_earlier_defaults(out)
         yield Workspace(root, planner, tasks, header, options)
 
 

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import asdict, dataclass, field, replace
 
 import torch
 
@@ -11,7 +11,7 @@ from fscil_ray.classifier.calibration import FITTED, Calibration
 from fscil_ray.classifier.evidence import Evidence, Pool
 from fscil_ray.classifier.first_look import FirstLook
 from fscil_ray.classifier.folds import Fold, folds, folds_for_a_head, unit_numbers
-from fscil_ray.classifier.model_facts import Facts, Images, KnownClass, Network
+from fscil_ray.classifier.model_facts import Facts, Images, KnownClass, Network, SecondNetwork
 from fscil_ray.classifier.model_folder import Knowledge, write_model
 from fscil_ray.classifier.prediction import Prediction
 from fscil_ray.classifier.probability import nearest_probability
@@ -157,9 +157,11 @@ def save_model(
         base_classes=protocol.base_classes,
         method={"name": method.name, "version": method.version} | method.model_dump(),
         backbone=Network(name=spec.name, options=spec.options, width=spec.width),
+        second_backbone=SecondNetwork(**asdict(spec.second)) if spec.second else None,
         images=preparation,
         has_graph=graph is not None,
         spares_views=first_look is not None,
+        earlier_defaults=job.earlier_defaults,
         calibration=fitted.calibration,
         held_out=fitted.held_out,
         fitted_from=fitted_from,

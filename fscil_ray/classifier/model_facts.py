@@ -45,6 +45,11 @@ class Network(BaseModel):
     width: int
 
 
+class SecondNetwork(Network):
+    mean: tuple[float, float, float]
+    std: tuple[float, float, float]
+
+
 class Images(BaseModel):
     """How a file becomes the network's input."""
 
@@ -64,9 +69,11 @@ class Facts(BaseModel):
     base_classes: int
     method: dict[str, Any]
     backbone: Network
+    second_backbone: SecondNetwork | None = None  # whose weights are among the extras
     images: Images
     has_graph: bool = False  # an 8-bit one, with which it was fitted
     spares_views: bool = False  # whether only images in doubt get all their views
+    earlier_defaults: bool = True  # as in a run's manifest
     calibration: Calibration = Calibration()
     held_out: Evaluation | None = None  # of the classes as `fscil fit` left them
     fitted_from: str | None = None  # a digest of the settings and data of `fscil fit`
@@ -87,8 +94,9 @@ def read_facts(folder: Path) -> Facts:
         if stored["format_version"] > FORMAT_VERSION:
             raise UserError(f"{folder} was written by a later release. Upgrade fscil-ray.")
         facts = Facts.model_validate(stored)
-        if not facts.backbone.options.keys() <= NETWORK_OPTIONS or ":" in facts.backbone.name:
-            raise ValueError("its backbone is not a plain timm architecture")
+        for network in filter(None, [facts.backbone, facts.second_backbone]):
+            if not network.options.keys() <= NETWORK_OPTIONS or ":" in network.name:
+                raise ValueError("its backbone is not a plain timm architecture")
     return facts
 
 

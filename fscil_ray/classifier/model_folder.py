@@ -3,7 +3,7 @@
 import os
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -159,6 +159,8 @@ def read_backbone(folder: Path, facts: Facts, method: Method) -> Backbone:
     network, images = facts.backbone, facts.images
     options: dict[str, Any] = network.options
     spec = BackboneSpec(network.name, images.size, options, network.width, images.mean, images.std)
+    if second := facts.second_backbone:
+        spec = replace(spec, second=BackboneSpec(image_size=images.size, **second.model_dump()))
     with naming_damage(folder / BACKBONE), torch.random.fork_rng(devices=[]):
         backbone = spec.build(None, torch.device("cpu"))
         equip(method, backbone, facts.base_classes)

@@ -28,7 +28,11 @@ BackboneName = Annotated[
 ConfigFile = Annotated[str | None, Option(metavar="FILE", help="Settings as YAML.")]
 Preset = Annotated[
     str | None,
-    Option(metavar="NAME", help="'fast' is two to four times as quick, and less accurate."),
+    Option(
+        metavar="NAME",
+        help="'fast' is two to four times as quick, and less accurate. 'accurate' trains, and "
+        "wants a GPU or some hours.",
+    ),
 ]
 Force = Annotated[
     bool, Option("--force", help="Replace a file even if someone has made or changed it.")

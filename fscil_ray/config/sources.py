@@ -19,7 +19,10 @@ Settings = dict[str, Any]
 MOST_BYTES, MOST_VALUES = 2_000_000, 100_000
 SECTIONS = ("data", "protocol", "train", "method")
 SHORTHANDS = {"protocol": "protocol.name", "method": "method.name"}
-PRESETS: dict[str, Settings] = {"fast": {"image_size": 112, "method.views": "rotations"}}
+PRESETS: dict[str, Settings] = {
+    "fast": {"image_size": 112, "method.views": "rotations"},
+    "accurate": {"method.finetune": True, "method.partner": "vit_base_patch14_dinov2.lvd142m"},
+}
 NAMING = (  # the settings whose values name something of the user's
     *(f"protocol.{name}" for name in ("index_list", "taxonomy")),
     *(f"data.{name}" for name in ("path", "label", "group", "split", "sheet", "images")),

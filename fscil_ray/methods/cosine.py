@@ -15,7 +15,7 @@ from fscil_ray.methods.method import MATCHES_CODE, Method
 from fscil_ray.plugins.own_parts import AUGMENTATIONS, check_augmentations
 from fscil_ray.training.backbones.backbone import Backbone
 from fscil_ray.training.objective import Batch, Objective, Task, Terms
-from fscil_ray.training.recipe import Recipe
+from fscil_ray.training.recipe import FIXED_WHERE_TRIED, Recipe
 from fscil_ray.training.views.autoaugment import AutoAugment
 from fscil_ray.training.views.crops import padded_crop, random_crop
 from fscil_ray.training.views.cutout import cutout
@@ -32,7 +32,9 @@ class Cosine(Method):
     citation: ClassVar[str] = "the baseline of Zhang et al., CVPR 2021"
     status: ClassVar[str] = MATCHES_CODE
     departures: ClassVar[str] = "SAVC's rate and schedule but for its official recipes"
-    recipe: ClassVar[Recipe] = Recipe(120, 128, 0.002, decay_at=(60 / 120, 80 / 120, 100 / 120))
+    recipe: ClassVar[Recipe] = Recipe(
+        120, 128, 0.002, decay_at=(60 / 120, 80 / 120, 100 / 120), batch_norm=FIXED_WHERE_TRIED
+    )
     starts_as_cosine: ClassVar[bool] = False  # whether its first stage is just `cosine`'s
     implies: ClassVar[dict[str, str]] = {"least_area": "cropping"}  # only a resized crop has one
 

@@ -39,6 +39,7 @@ class Circumstances:
     new_classes: int  # how many are to come
     ways: int
     shots: int
+    earlier_defaults: bool = False  # whether its results join some from before release 0.3
 
 
 Measure = Callable[[Backbone, Tensor], Tensor]  # of a batch of (images, 3, H, W)
@@ -92,8 +93,9 @@ class Method(Section):
 
     @model_serializer(mode="wrap")
     def _without_idle_add_ons(self, dump: Any) -> dict[str, Any]:
-        add_ons = self.add_ons | self.unnamed_add_ons
-        return {k: v for k, v in dump(self).items() if v or k not in add_ons}
+        fields = type(self).model_fields
+        idle = {key: fields[key].default for key in self.add_ons | self.unnamed_add_ons}
+        return {k: v for k, v in dump(self).items() if k not in idle or v != idle[k]}
 
     def adapted(self, circumstances: Circumstances) -> Self:
         """Returns this method with its open settings filled."""
@@ -198,9 +200,13 @@ class Method(Section):
         """Whether, on this pretrained backbone, it is known to bear 8 bits and a first look."""
         return False
 
+    def open_choice(self, backbone: str | None) -> Chooser | None:
+        """What chooses its size and views from training images, on this pretrained backbone."""
+        return None
+
     @property
-    def open_choice(self) -> Chooser | None:
-        """What chooses its size and views from training images, where it takes shortcuts."""
+    def second_backbone(self) -> str | None:
+        """A further pretrained network, which it finds frozen at `backbone.extra.second`."""
         return None
 
     @property
@@ -228,7 +234,10 @@ class Method(Section):
     def embed(self, backbone: Backbone, images: Tensor) -> Tensor:
         return self.over_views(partial(self.of_view, backbone), images)
 
+    def calibrated_head(self) -> CalibratedHead:
+        return CalibratedHead()
+
     def make_head(self, extra: Mapping[str, Tensor]) -> PrototypeHead:
         """Builds the head. `extra` is the state of the trained `backbone.extra`."""
-        head = CalibratedHead() if self.head == "calibrated" else self.own_head()
+        head = self.calibrated_head() if self.head == "calibrated" else self.own_head()
         return head.starting_from(extra)

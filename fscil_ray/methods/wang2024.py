@@ -17,7 +17,7 @@ from fscil_ray.methods.heads.prototypes import PrototypeHead, State, class_means
 from fscil_ray.methods.method import MATCHES_CODE
 from fscil_ray.training.backbones.backbone import Backbone
 from fscil_ray.training.objective import Batch, Objective, Task, Terms
-from fscil_ray.training.recipe import Recipe
+from fscil_ray.training.recipe import FIXED_WHERE_TRIED, Recipe
 
 ROW_LR = 0.1
 
@@ -32,7 +32,9 @@ class Wang2024(Cosine):
         "logits; crops are mirrored"
     )
     version: ClassVar[int | str] = 2
-    recipe: ClassVar[Recipe] = Recipe(51, 128, 1e-4, warm_up=0.4, optimiser="adamw")
+    recipe: ClassVar[Recipe] = Recipe(
+        51, 128, 1e-4, warm_up=0.4, optimiser="adamw", batch_norm=FIXED_WHERE_TRIED
+    )
     head_settings: ClassVar[set[str]] = {"row_steps"}
 
     auto_augment: PolicyOrNone = "imagenet"

@@ -129,7 +129,8 @@ def base_weights(job: Job) -> dict[str, Tensor]:
     """The weights of a job's base model. Where a file has them all, no network is built."""
     if job.recipe:
         return load_file(job.cache.fetch(job.model_name))
-    if job.backbone.weights and job.method.name in BUILT_IN:  # a user's may add layers
+    may_add_layers = job.backbone.second or job.method.name not in BUILT_IN
+    if job.backbone.weights and not may_add_layers:
         return load_file(job.cache.fetch(job.backbone.weights))
     with torch.random.fork_rng(devices=[]):
         return load_base_model(job, CPU).weights()
@@ -152,6 +153,8 @@ def initial_backbone(job: Job, device: torch.device) -> Backbone:
     weights = job.cache.fetch(job.backbone.weights) if job.backbone.weights else None
     torch.manual_seed(derive_seed("initialisation", job.seed))
     backbone = job.backbone.build(weights, device, job.number_format)
+    if (second := job.backbone.second) and second.weights:
+        backbone.extra.second.network.load_state_dict(load_file(job.cache.fetch(second.weights)))
     equip(job.method, backbone, job.split.protocol.base_classes)
     return backbone.to(device)
 

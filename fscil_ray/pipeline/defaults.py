@@ -28,7 +28,7 @@ def defaults_of(config: Config, method: Method) -> Settings:
     if method.default_backbone:
         defaults["backbone"] = method.default_backbone
     is_pretrained = config.pretrained is not False
-    if is_pretrained and method.takes_shortcuts(config.backbone) and method.open_choice:
+    if is_pretrained and method.open_choice(config.backbone):
         del defaults["image_size"]  # the training images choose it
     if method.learns_in_sessions or config.protocol.index_list:
         defaults["draws"] = 1

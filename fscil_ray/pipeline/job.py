@@ -36,6 +36,7 @@ class Job:
     cache: Cache
     validates_epochs: bool = False  # whether each epoch's terms include a held-out accuracy
     chosen: Settings = field(default_factory=dict)  # by training images, as they were left open
+    earlier_defaults: bool = False  # as its folder has them
     halves_views: bool = False  # whether its embeddings are of the first half of the views
     on_gpu: bool = False  # what `device` comes to on the nodes at hand
     number_format: NumberFormat = "fp32"  # and `precision`

@@ -31,15 +31,14 @@ from fscil_ray.pipeline import difficulty
 from fscil_ray.pipeline.choosing import Choosing
 from fscil_ray.pipeline.defaults import defaults_of, for_method
 from fscil_ray.pipeline.job import Job
+from fscil_ray.pipeline.recipes import planned_recipe
 from fscil_ray.plugins.own_parts import versions_of
 from fscil_ray.storage.cache.cache_folder import Cache
 from fscil_ray.storage.cache.keys import key_of
 from fscil_ray.training.backbones.backbone import BackboneSpec
 from fscil_ray.training.backbones.resolve import check_crop_size, resolve_backbone
 from fscil_ray.training.hardware import Node, local_node
-from fscil_ray.training.recipe import Recipe
 
-FROM_SCRATCH_LR = {"sgd": 0.1, "adamw": 1e-3}
 GREY_SPREAD = 2  # levels between channels; JPEG leaves about that much in a grey picture
 GREY_SAMPLE = 200
 WHOLE_MARGIN = 96  # pixels more for whole pictures than for the input, as crops enlarge them
@@ -63,6 +62,7 @@ class Planner:
     board: ProgressBoard = SILENT
     cores: int = 1
     nodes: Callable[[], Sequence[Node]] = field(default_factory=lambda: cache(_this_machine))
+    earlier_defaults: bool = False  # for a folder whose stored results have them
     _backbones: dict[tuple, BackboneSpec] = field(default_factory=dict)
     _packs: dict[tuple, Pack] = field(default_factory=dict)
     _choices: dict[tuple, Settings] = field(default_factory=dict)
@@ -121,6 +121,9 @@ class Planner:
         assert config.backbone and config.image_size and config.draws
         protocol, size = splits[0].protocol, config.image_size
         backbone = self._backbone_of(config, size)
+        if name := method.second_backbone:
+            pretrained = False if config.pretrained is False else None  # a file is for the first
+            backbone = replace(backbone, second=self.backbone(name, pretrained, size))
         grey_sample, used = _grey_sample(splits[0], method), None
         if not (packs_all or method.learns_in_sessions or method.takes_all_images):
             used = frozenset(grey_sample).union(*(split.usable(config.draws) for split in splits))
@@ -135,9 +138,10 @@ class Planner:
             len(protocol.classes) - protocol.base_classes,
             protocol.ways,
             protocol.shots,
+            self.earlier_defaults,
         )
         method = build_method(method.name, config.method).adapted(circumstances)
-        self._own_parts |= versions_of([backbone.name, *method.own_parts])
+        self._own_parts |= versions_of([*backbone.names, *method.own_parts])
         self._check_crops(backbone, method)
         _check_precision(config, method, backbone)
         if not chosen:
@@ -148,10 +152,11 @@ class Planner:
             whole_size = min(2 * size, size + WHOLE_MARGIN)
             whole_pack = self.pack(whole_size, "stretch", marked & used if used else marked)
         for split in splits:
+            images = len(split.support(0).labels)
             yield Job(
                 method,
                 backbone,
-                _recipe(method, config, backbone, len(split.support(0).labels), usual),
+                planned_recipe(method, config, backbone, images, usual, self.earlier_defaults),
                 split,
                 config.draws,
                 config.workers,
@@ -165,6 +170,7 @@ class Planner:
                 self.cache,
                 bool(config.validation_curve),
                 chosen,
+                self.earlier_defaults,
             ).suited_to(self.nodes())
 
     @property
@@ -221,7 +227,7 @@ class Planner:
 
     def _choice(self, config: Config, method: Method, split: Split) -> Settings:
         """The settings that the base session's images choose, once for all of a sweep's trials."""
-        chooser = method.open_choice
+        chooser = method.open_choice(config.backbone)
         assert chooser, "only such a method has no default size"
         spec = self._backbone_of(config, chooser.image_size)
         if (key := (spec.identity, split.protocol.resize)) not in self._choices:
@@ -267,28 +273,3 @@ def _grey_sample(split: Split, method: Method) -> list[str]:
     base = split.protocol.classes[: split.protocol.base_classes]
     of_any_seed = (sample.digest for label in base for sample in split.holdout.train[label])
     return sorted(of_any_seed if recipe_of(method) else split.support(0).digests)[:GREY_SAMPLE]
-
-
-def _recipe(
-    method: Method, config: Config, backbone: BackboneSpec, images: int, usual: Settings
-) -> Recipe | None:
-    """The method's recipe with the config's changes. `usual` are its defaults here."""
-    if (recipe := recipe_of(method)) is None:
-        return None
-    train, usual_epochs = config.train, usual.get("train.epochs", recipe.epochs)
-    if not backbone.weights:
-        recipe = replace(recipe, lr=FROM_SCRATCH_LR[train.optimiser or recipe.optimiser])
-    if train.decay_at is not None:
-        recipe = replace(recipe, decay=0.1, warm_up=None)
-    recipe = replace(recipe, **train.model_dump(exclude={"schedule"}, exclude_none=True))
-    if train.schedule:
-        is_cosine = train.schedule == "cosine"
-        recipe = replace(recipe, warm_up=(recipe.warm_up or 0) if is_cosine else None)
-    recipe = replace(recipe, length=recipe.epochs / usual_epochs)
-    batch_size = min(recipe.batch_size, images)
-    if batch_size < 2 * config.workers:
-        raise UserError(
-            f"A batch of {batch_size} images leaves fewer than 2 for each of {config.workers} "
-            f"workers, too few for batch norm. This fits: --workers {batch_size // 2}"
-        )
-    return replace(recipe, batch_size=batch_size)

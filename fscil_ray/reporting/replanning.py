@@ -43,7 +43,7 @@ class Replanner:
         weights = job.backbone.weights_digest
         if weights and weights not in run.manifest.identity.get("weights", ()):
             raise UserError(f"The pretrained weights of {job.backbone.name} are not the run's.")
-        for name, version in versions_of([job.backbone.name, *job.method.own_parts]).items():
+        for name, version in versions_of([*job.backbone.names, *job.method.own_parts]).items():
             if run.manifest.identity.get(f"the code of {name}", version) != version:
                 raise UserError(f"The code of {name} has changed since the run.")
         self.cache.keep(job.model_key, [job.model_key])
@@ -56,7 +56,11 @@ class Replanner:
             reading = DataSettings(**config.data.changes, find_copies=finds_copies)
             catalog = replace(self.catalog, settings=reading)
             self._planners[folder] = Planner(
-                catalog, self.cache, self.board, nodes=lambda: self.nodes
+                catalog,
+                self.cache,
+                self.board,
+                nodes=lambda: self.nodes,
+                earlier_defaults=run.manifest.earlier_defaults,
             )
         return self._planners[folder]
 

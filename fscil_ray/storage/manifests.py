@@ -71,6 +71,7 @@ class Manifest(BaseModel):
     notes: list[str] = []
     plugins: list[str] = []  # the files that `--plugin` named
     git_commit: str | None = None
+    earlier_defaults: bool = True  # batch statistics in training, and no weights for parts
 
 
 class RunManifest(Manifest):

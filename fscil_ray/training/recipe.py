@@ -7,6 +7,9 @@ from typing import Any, Literal, Self
 import torch
 from torch import Tensor
 
+# As a method's `batch_norm`: planning makes it "fixed" where that has helped, or else "batch".
+FIXED_WHERE_TRIED = "fixed where tried"
+
 
 @dataclass(frozen=True)
 class Episodes:

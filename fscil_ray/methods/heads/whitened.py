@@ -24,12 +24,15 @@ class CalibratedHead(PrototypeHead):
     def learn(self, embeddings: Tensor, labels: Tensor) -> State:
         if self.classes:
             return super().learn(embeddings, labels)
-        self.state |= _whitening(normalize(embeddings[:, 0]), labels)
+        self.state |= self.learn_projection(embeddings[:, 0], labels)
         several = labels.bincount() > 1
         means = class_means(self.project(embeddings)[:, 0], labels)[several]
         lengths = _true_lengths(means.square().sum(-1), labels.bincount()[several])
         self.state["usual_length"] = lengths.mean() if len(lengths) else torch.tensor(USUAL_LENGTH)
         return super().learn(embeddings, labels)
+
+    def learn_projection(self, vectors: Tensor, labels: Tensor) -> State:
+        return whitening_of(normalize(vectors), labels)
 
     def project(self, embeddings: Tensor) -> Tensor:
         vectors = normalize(embeddings, dim=-1)
@@ -51,7 +54,7 @@ def _true_lengths(squared: Tensor, counts: Tensor) -> Tensor:
     return ((counts * squared - 1) / (counts - 1)).clamp(min=LEAST_LENGTH)
 
 
-def _whitening(vectors: Tensor, labels: Tensor) -> State:
+def whitening_of(vectors: Tensor, labels: Tensor) -> State:
     """By the pooled within-class covariance S, shrunk to S + (trace S / width) I."""
     means = class_means(vectors, labels)
     residuals = vectors - means[labels]

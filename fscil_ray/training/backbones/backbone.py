@@ -38,12 +38,18 @@ class BackboneSpec:
     weights: str | None = None  # their name in the cache; None for random initialisation
     weights_digest: str | None = None  # of the file that the user or the hub supplied
     has_own_colours: bool = True  # whether `mean` and `std` are the architecture's
+    second: "BackboneSpec | None" = None  # a further network, which never trains
+
+    @property
+    def names(self) -> list[str]:
+        return [self.name, self.second.name] if self.second else [self.name]
 
     @property
     def identity(self) -> tuple:
         colours = () if self.has_own_colours else (self.mean, self.std)
         own_code = versions_of([self.name]).values()
-        return self.name, self.image_size, self.weights_digest, *colours, *own_code
+        second = self.second.identity if self.second else ()
+        return self.name, self.image_size, self.weights_digest, *colours, *own_code, *second
 
     def normalising_by(self, mean: tuple | None, std: tuple | None) -> "BackboneSpec":
         if not (mean or std):
@@ -61,6 +67,7 @@ class BackboneSpec:
     def build(
         self, weights: Path | None, device: torch.device, number_format: NumberFormat = "fp32"
     ) -> "Backbone":
+        """`weights` are the first network's. A second one starts from random weights."""
         network = create_network(self.name, **self.options)
         if weights:
             network.load_state_dict(load_file(weights))
@@ -72,6 +79,8 @@ class BackboneSpec:
         for parameter in backbone.parameters():
             if parameter.ndim == 4:
                 parameter.data = parameter.data.contiguous(memory_format=torch.channels_last)
+        if self.second:
+            backbone.extra.second = self.second.build(None, device, number_format).frozen_copy()
         return backbone
 
 

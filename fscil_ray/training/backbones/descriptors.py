@@ -2,11 +2,12 @@
 
 import torch
 from torch import Tensor
-from torch.nn.functional import adaptive_avg_pool2d, normalize
+from torch.nn.functional import adaptive_avg_pool2d, normalize, pad
 
 from fscil_ray.training.backbones.backbone import Backbone
 
 DEPTH = 0.75  # a ResNet's third stage, or the ninth of a ViT's twelve blocks
+PARTS = 3
 
 
 def descriptors(backbone: Backbone, images: Tensor) -> Tensor:
@@ -26,6 +27,26 @@ def joined_descriptor(pooled: Tensor, maps: Tensor, images: Tensor) -> Tensor:
     weights = object_weights(images, maps.shape[-2:])
     parts = [pooled, (maps * weights).sum((-2, -1)), maps.std((-2, -1), correction=0)]
     return normalize(torch.cat([normalize(part) for part in parts], 1))[:, None]
+
+
+def parted_descriptors(networks: list[Backbone], images: Tensor) -> Tensor:
+    """As `descriptors`, for a head that weighs the parts, which are padded to one width."""
+    parts = [part for network in networks for part in _parts(network, images)]
+    width = max(part.shape[1] for part in parts)
+    padded = [pad(normalize(part), (0, width - part.shape[1])) for part in parts]
+    return normalize(torch.cat(padded, 1))[:, None]
+
+
+def _parts(backbone: Backbone, images: Tensor) -> list[Tensor]:
+    """The head can drop the map where it misleads, so its parts may keep closer to the object."""
+    pooled, maps = backbone.pooled_and_maps(images, DEPTH)
+    if maps.ndim != 4:
+        return [pooled] * PARTS
+    weights = object_weights(images, maps.shape[-2:]).square()
+    weights = weights / weights.sum((-2, -1), keepdim=True)
+    mean = (maps * weights).sum((-2, -1))
+    variance = ((maps - mean[..., None, None]).square() * weights).sum((-2, -1))
+    return [pooled, mean, variance.sqrt()]
 
 
 def object_weights(images: Tensor, grid: torch.Size) -> Tensor:
