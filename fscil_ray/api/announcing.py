@@ -6,8 +6,8 @@ from collections.abc import Sequence
 
 from fscil_ray.common.messages import counted, duration, first_few
 from fscil_ray.config.schema import Config
-from fscil_ray.config.sources import PRESETS
 from fscil_ray.data.split import Role
+from fscil_ray.methods.presets import PRESETS
 from fscil_ray.methods.registry import unused_keys
 from fscil_ray.pipeline.embeddings import seconds_to_embed, unembedded
 from fscil_ray.pipeline.job import Job

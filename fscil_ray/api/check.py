@@ -46,7 +46,7 @@ def check(
     `sheet` gets a few images a class, as a model with this `image_size` and `resize` sees them.
     Of `config` and `settings`, the `data.*` keys count.
     """
-    asked = merged_settings(config, None, settings, {})
+    asked = merged_settings(config, {}, settings, {})
     if others := [key for key in flatten(settings or {}) if not key.startswith("data.")]:
         raise UserError(unknown_key(others[0], keys_of(DataSettings, "data.")))
     view = validate(_View, {"image_size": image_size, "resize": resize})

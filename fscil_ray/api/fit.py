@@ -29,6 +29,7 @@ from fscil_ray.data.holdout import Holdout, altered_copies
 from fscil_ray.data.protocol import DEFAULTS, Protocol
 from fscil_ray.distributed.machine import this_machine
 from fscil_ray.errors import Failure, JobError, UserError
+from fscil_ray.methods.presets import preset_settings
 from fscil_ray.methods.registry import BUILT_IN, checked_config
 from fscil_ray.pipeline.base_model import load_base_model
 from fscil_ray.pipeline.fallback import plainer
@@ -61,7 +62,8 @@ def fit(
 
     Calling it again resumes, or returns the saved model with whatever has been added since.
     """
-    asked = checked_config(merged_settings(config, preset, settings, {"backbone": backbone}))
+    named = {"backbone": backbone}
+    asked = checked_config(merged_settings(config, preset_settings(preset), settings, named))
     if len(asked.method.names) > 1:
         raise UserError(f"A model has one method. Choose one of {', '.join(asked.method.names)}.")
     if not isinstance(folder := locate(out), Path):

@@ -24,6 +24,7 @@ from fscil_ray.config.sources import as_yaml, flatten, merged_settings, override
 from fscil_ray.data.catalog import Catalog
 from fscil_ray.data.layouts.index_lists import write_index_list
 from fscil_ray.errors import Failure, JobError, UserError
+from fscil_ray.methods.presets import preset_settings
 from fscil_ray.methods.registry import checked_config
 from fscil_ray.pipeline.defaults import with_defaults
 from fscil_ray.pipeline.departures import published_facts
@@ -87,7 +88,7 @@ def run(
         "draws": draws,
         "workers": workers,
     }
-    asked = checked_config(merged_settings(config, preset, settings, named))
+    asked = checked_config(merged_settings(config, preset_settings(preset), settings, named))
 
     if debug and address:
         raise UserError("--debug runs in this process, on no cluster. Leave out --address.")

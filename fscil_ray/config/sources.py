@@ -19,10 +19,6 @@ Settings = dict[str, Any]
 MOST_BYTES, MOST_VALUES = 2_000_000, 100_000
 SECTIONS = ("data", "protocol", "train", "method")
 SHORTHANDS = {"protocol": "protocol.name", "method": "method.name"}
-PRESETS: dict[str, Settings] = {
-    "fast": {"image_size": 112, "method.views": "rotations"},
-    "accurate": {"method.finetune": True, "method.partner": "vit_base_patch14_dinov2.lvd142m"},
-}
 NAMING = (  # the settings whose values name something of the user's
     *(f"protocol.{name}" for name in ("index_list", "taxonomy")),
     *(f"data.{name}" for name in ("path", "label", "group", "split", "sheet", "images")),
@@ -146,7 +142,7 @@ def as_flags(settings: Settings) -> str:
 
 def merged_settings(
     config: AnyPath | Location | None,
-    preset: str | None,
+    preset: Settings,
     settings: Mapping[str, Any] | None,
     named: Settings,
 ) -> Settings:
@@ -155,14 +151,12 @@ def merged_settings(
     for key in given.keys() & named.keys():
         if named[key] not in (given[key], [given[key]]):
             raise UserError(f"{key} is given as both {named[key]} and {given[key]}. Keep one.")
-    if preset is not None and preset not in PRESETS:
-        raise UserError(f"Unknown preset '{preset}'. Choose from {', '.join(PRESETS)}.")
     from_file = {}
     if config is not None:
         path = locate(config) if "://" in str(config) else Path(str(config)).expanduser()
         folder = path.parent if isinstance(path, Path) else Path()
         from_file = settings_from(read_yaml(path), folder)
-    return from_file | PRESETS.get(preset or "", {}) | given | named
+    return from_file | preset | given | named
 
 
 def build_config(settings: Settings) -> Config:

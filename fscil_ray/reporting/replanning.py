@@ -70,7 +70,7 @@ def _config_of(run: Run, method: str, seeds: int) -> Config:
     identity, own = run.manifest.identity, run.manifest.methods[method].settings
     settings = {
         key: value
-        for key, value in merged_settings(run.folder / CONFIG, None, None, {}).items()
+        for key, value in merged_settings(run.folder / CONFIG, {}, None, {}).items()
         if not key.startswith("method.") or key.removeprefix("method.") in own
     }
     if identity["protocol.base_classes"] == len(identity["protocol.classes"]):

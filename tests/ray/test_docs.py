@@ -12,6 +12,7 @@ from typer.testing import CliRunner
 
 from fscil_ray.cli import app
 from fscil_ray.config.sources import merged_settings, parse_assignments
+from fscil_ray.methods.presets import preset_settings
 from fscil_ray.methods.registry import checked_config
 from fscil_ray.search.space import find_space, read_space
 from tests.ray.pages import ROOT, examples, shrink_the_verbs
@@ -73,7 +74,8 @@ def checked(words):
         read_space(find_space(Path(given["space"])), settings)
     elif words[0] in ("run", "fit"):
         named = {"method.name": list(given.get("method") or []) or None}
-        checked_config(merged_settings(given["config"], given["preset"], settings, named))
+        preset = preset_settings(given["preset"])
+        checked_config(merged_settings(given["config"], preset, settings, named))
     return True
 
 

@@ -11,11 +11,11 @@ from scipy.special import log_softmax
 from sklearn.preprocessing import normalize
 
 import fscil_ray
-from fscil_ray.config.sources import PRESETS
 from fscil_ray.errors import UserError
 from fscil_ray.methods.calibrated import Calibrated
 from fscil_ray.methods.heads import weighed
 from fscil_ray.methods.heads.weighed import WeighedHead, part_weights
+from fscil_ray.methods.presets import PRESETS
 from fscil_ray.pipeline.base_model import load_base_model, train_base_model
 from fscil_ray.pipeline.batching import embed_pictures
 from fscil_ray.training.backbones.backbone import create_network
