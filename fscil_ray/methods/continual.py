@@ -1,7 +1,7 @@
 """Methods whose sessions train the backbone, and what a session offers them."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import ClassVar
 
 import torch
@@ -54,6 +54,7 @@ class Session:
 
 
 class Continual(Cosine):
+    recipe: ClassVar[Recipe] = replace(Cosine.recipe, batch_norm="batch")
     has_session_training: ClassVar[bool] = True
     session_rate: ClassVar[str] = "method.session_lr"  # the setting to lower if a session diverges
 

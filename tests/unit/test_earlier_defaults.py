@@ -42,6 +42,8 @@ def as_an_earlier_release(command, monkeypatch):
         ("cosine", {}, "fixed"),
         ("cec", {"protocol.name": "emds7", "train.epochs": 5}, "fixed"),
         ("teen", {}, "batch"),
+        ("savc", {}, "batch"),
+        ("joint", {}, "batch"),
         ("cosine", {"train.batch_norm": "batch"}, "batch"),
         ("cosine", {"protocol.name": "cub200"}, "batch"),
         ("cosine", {"train.lr": 0.1}, "batch"),
