@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from torch.nn.functional import cosine_similarity, softplus
 
 from fscil_ray.config.schema import Count, Positive, Share, Weight
+from fscil_ray.config.sources import Settings
 from fscil_ray.methods.continual import Continual, Session
 from fscil_ray.methods.cosine import LearnedFactorObjective, cosines, with_losses
 from fscil_ray.methods.heads.prototypes import class_means
@@ -49,6 +50,10 @@ class Asp(Continual):
     @property
     def learns_in_sessions(self) -> bool:
         return super().learns_in_sessions and self.prompt_momentum < 1
+
+    def defaults_on(self, backbone: str) -> Settings:
+        """Prompts sway DINOv2 so much that the anchor loss would make all its features alike."""
+        return {"method.scale": 16, "train.lr": 0.001} if "dinov2" in backbone else {}
 
     def equip(self, backbone: Backbone, classes: int) -> None:
         depth = len(vit_blocks(backbone, self.name))

@@ -107,6 +107,10 @@ class Method(Section):
             update={k: v for k, v in defaults.items() if getattr(self, k) is None}
         )
 
+    def defaults_on(self, backbone: str) -> Settings:
+        """The settings that it needs on this backbone, unless the user gives others."""
+        return {}
+
     def crop_sizes(self) -> list[int]:
         """The sizes, other than the image's, that the backbone must accept."""
         return []

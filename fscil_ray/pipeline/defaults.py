@@ -27,6 +27,7 @@ def defaults_of(config: Config, method: Method) -> Settings:
     defaults: Settings = GENERAL | official_settings(method, config.protocol.name, config.backbone)
     if method.default_backbone:
         defaults["backbone"] = method.default_backbone
+    defaults |= method.defaults_on(config.backbone or defaults["backbone"])
     is_pretrained = config.pretrained is not False
     if is_pretrained and method.open_choice(config.backbone):
         del defaults["image_size"]  # the training images choose it

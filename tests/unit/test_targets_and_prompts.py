@@ -6,9 +6,11 @@ import pytest
 import torch
 
 import fscil_ray
+from fscil_ray.config.sources import build_config
 from fscil_ray.errors import UserError
 from fscil_ray.methods.registry import METHODS, checked_config
 from fscil_ray.pipeline.base_model import initial_backbone
+from fscil_ray.pipeline.defaults import for_method
 from fscil_ray.training.views.mixing import Mixing
 from tests.helpers import BRIEF, CPU, TINY, batch_of, plan, random_images
 
@@ -65,3 +67,13 @@ def test_asps_saved_model_gives_the_runs_predictions(images, tmp_path):
     model = fscil_ray.Classifier(tmp_path / "run/model")
     found = model.predict([images / row["path"] for row in rows], closed=True)
     assert [answer.label for answer in found] == [row["predicted"] for row in rows]
+
+
+def test_asp_trains_more_gently_on_dinov2_unless_told_otherwise():
+    def chosen(**given):
+        config = for_method(build_config({"method.name": "asp"} | given), METHODS["asp"]())
+        return config.train.lr, config.method.model_extra.get("scale")
+
+    dinov2 = "vit_small_patch14_dinov2.lvd142m"
+    assert chosen() == (None, None) and chosen(backbone=dinov2) == (0.001, 16)
+    assert chosen(backbone=dinov2, **{"train.lr": 0.5}) == (0.5, 16)
