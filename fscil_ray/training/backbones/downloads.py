@@ -30,7 +30,9 @@ def published_weights(name: str, repository: str | None, cache: Cache) -> Path:
     log.info(f"Downloading the weights of {name}.")
     try:
         # Without a network this fails at once, where the download would retry for half a minute.
-        hub.get_hf_file_metadata(hub.hf_hub_url(repository, FILE_NAME))
+        # The hub's limit for metadata may be set too large for a socket, to mean none.
+        url, seconds = hub.hf_hub_url(repository, FILE_NAME), hub.constants.HF_HUB_DOWNLOAD_TIMEOUT
+        hub.get_hf_file_metadata(url, timeout=seconds)
         return Path(hub.hf_hub_download(repository, FILE_NAME))
     except Exception as error:  # offline, refused, or missing from the hub
         raise UserError(
