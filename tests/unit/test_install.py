@@ -55,7 +55,7 @@ def test_missing_weights_are_found_where_the_message_says_to_put_them(cache):
 def test_fetch_copies_a_download_into_the_cache(cache, tmp_path, monkeypatch):
     (download := tmp_path / "model.safetensors").write_text("weights")
     for name in ("try_to_load_from_cache", "get_hf_file_metadata"):
-        monkeypatch.setattr(f"huggingface_hub.{name}", lambda *_: None)
+        monkeypatch.setattr(f"huggingface_hub.{name}", lambda *_, **__: None)
     monkeypatch.setattr("huggingface_hub.hf_hub_download", lambda *_: download)
     files = fscil_ray.fetch()
     assert [file.stem for file in files] == ["vit_small_patch14_dinov2.lvd142m", "resnet18.tv_in1k"]
