@@ -17,7 +17,13 @@ from fscil_ray.config.schema import Count
 from fscil_ray.config.sources import Settings
 from fscil_ray.errors import UserError
 from fscil_ray.methods.continual import Continual, Session
-from fscil_ray.methods.cosine import CosineObjective, CroppingObjective, classification, cosines
+from fscil_ray.methods.cosine import (
+    Cosine,
+    CosineObjective,
+    CroppingObjective,
+    classification,
+    cosines,
+)
 from fscil_ray.methods.heads.descent import descend, new_rows_loss
 from fscil_ray.methods.heads.prototypes import PrototypeHead, State, class_means
 from fscil_ray.methods.heads.rows import CosineRows
@@ -43,6 +49,7 @@ class Metafscil(Continual):
         "our reading, as it has no code; first-order gradients; one update a sequence; "
         "a tenth of its session rate"
     )
+    recipe: ClassVar[Recipe] = Cosine.recipe
     starts_as_cosine: ClassVar[bool] = True
 
     episodes: Count | None = None  # sequences an epoch

@@ -17,7 +17,7 @@ from fscil_ray.methods.cosine import Cosine, CosineObjective, with_losses
 from fscil_ray.methods.method import MATCHES_CODE, Circumstances
 from fscil_ray.training.backbones.backbone import Backbone
 from fscil_ray.training.objective import Batch, Objective, Stage, Task, Terms
-from fscil_ray.training.recipe import Episodes, Recipe
+from fscil_ray.training.recipe import FIXED_WHERE_TRIED, Episodes, Recipe
 from fscil_ray.training.views.bands import dct_matrix
 
 MOST_SETS = 4
@@ -30,7 +30,9 @@ class Pfr(Cosine):
     status: ClassVar[str] = MATCHES_CODE
     departures: ClassVar[str] = "each pseudo-set's mean comes from its own classes"
     version: ClassVar[int | str] = 2
-    recipe: ClassVar[Recipe] = Recipe(120, 128, 0.002, (70 / 120, 90 / 120, 110 / 120), 0.25)
+    recipe: ClassVar[Recipe] = Recipe(
+        120, 128, 0.002, (70 / 120, 90 / 120, 110 / 120), 0.25, batch_norm=FIXED_WHERE_TRIED
+    )
 
     frequencies: Count = 6  # in the low band
     band_share: Share | None = None  # of the loss

@@ -4,7 +4,6 @@
 on whole views and local crops. https://arxiv.org/abs/2304.00426
 """
 
-from dataclasses import replace
 from typing import Annotated, Any, ClassVar, Self
 
 from pydantic import AfterValidator, Field
@@ -16,7 +15,6 @@ from fscil_ray.methods.method import MATCHES_CODE, Circumstances
 from fscil_ray.methods.moco import SupervisedMoco
 from fscil_ray.training.backbones.backbone import Backbone
 from fscil_ray.training.objective import Batch, Objective, Task, Terms
-from fscil_ray.training.recipe import Recipe
 from fscil_ray.training.views.colour import random_colours
 from fscil_ray.training.views.crops import Areas, local_boxes, random_boxes, random_views
 from fscil_ray.training.views.transform_sets import (
@@ -48,7 +46,6 @@ class Savc(Cosine):
     stores: ClassVar[str] = "a prototype a class and transform"
     departures: ClassVar[str] = "each local crop meets its own transform's label; no `-incft`"
     version: ClassVar[int | str] = 2
-    recipe: ClassVar[Recipe] = replace(Cosine.recipe, batch_norm="batch")
     crop_share: ClassVar[float] = 96 / 224  # of the image size, where crop_size is left open
     checked_against: ClassVar[dict[str, str]] = {"crop_size": "image_size"}
 

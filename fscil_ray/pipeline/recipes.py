@@ -13,6 +13,7 @@ from fscil_ray.training.backbones.resolve import ALIASES
 from fscil_ray.training.recipe import FIXED_WHERE_TRIED, Recipe
 
 FROM_SCRATCH_LR = {"sgd": 0.1, "adamw": 1e-3}
+AS_PUBLISHED = (*STANDARD, "fgde")  # the protocols whose papers say how each method trains
 
 
 def planned_recipe(
@@ -52,4 +53,4 @@ def _suits_fixed_batch_norm(config: Config, backbone: BackboneSpec) -> bool:
     """Without batch statistics a larger step can ruin a network, so only the tried ones will do."""
     is_tried_network = backbone.name == ALIASES["resnet18"] and config.pretrained in (None, True)
     is_tried_step = config.train.lr is None and config.train.optimiser is None
-    return is_tried_network and is_tried_step and config.protocol.name not in STANDARD
+    return is_tried_network and is_tried_step and config.protocol.name not in AS_PUBLISHED
