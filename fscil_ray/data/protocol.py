@@ -45,6 +45,7 @@ NAMED: dict[str, dict[str, Any]] = {
     "imagenetr": _standard(200, 100, None, ways=10) | {"test_fraction": 0.2, "uneven": True},
 }
 STANDARD = ("cub200", "cifar100", "miniimagenet", "imagenetr")
+AS_PUBLISHED = (*STANDARD, "fgde")  # the protocols whose papers say how each method trains
 DEFAULTS: dict[str, Any] = {"test_fraction": 0.25, "resize": "pad", "replay": True}
 DERIVED_BASE_SHARE = 0.6
 DERIVED_WAYS, DERIVED_SHOTS = 3, 5

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from fscil_ray.config.schema import Config
 from fscil_ray.config.sources import Settings
-from fscil_ray.data.protocol import STANDARD
+from fscil_ray.data.protocol import AS_PUBLISHED
 from fscil_ray.errors import UserError
 from fscil_ray.methods.first_session import recipe_of
 from fscil_ray.methods.method import Method
@@ -13,7 +13,6 @@ from fscil_ray.training.backbones.resolve import ALIASES
 from fscil_ray.training.recipe import FIXED_WHERE_TRIED, Recipe
 
 FROM_SCRATCH_LR = {"sgd": 0.1, "adamw": 1e-3}
-AS_PUBLISHED = (*STANDARD, "fgde")  # the protocols whose papers say how each method trains
 
 
 def planned_recipe(
