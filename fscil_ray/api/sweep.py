@@ -32,7 +32,7 @@ from fscil_ray.reporting.tables.run_tables import BREAKS_EMDS7
 from fscil_ray.reporting.tables.sweep_tables import describe_trial
 from fscil_ray.search.forecast import forecast
 from fscil_ray.search.lifecycle import TrialLifecycle
-from fscil_ray.search.resuming import has_ended, method_names, sweep_identity, total_trials
+from fscil_ray.search.resuming import has_ended, sweep_identity, total_trials
 from fscil_ray.search.space import MOST_TRIALS, SearchSpace, find_space, read_space
 from fscil_ray.search.trials import TrialPlanner
 from fscil_ray.search.widening import without_new_values
@@ -156,7 +156,7 @@ def _manifest(planner: TrialPlanner) -> SweepManifest:
 
 
 def _cautions(planner: TrialPlanner) -> list[str]:
-    names = [name for name in method_names(planner) if METHODS[name].has_session_training]
+    names = [name for name in planner.method_names if METHODS[name].has_session_training]
     return [f"{', '.join(dict.fromkeys(names))} {BREAKS_EMDS7}"] if names else []
 
 

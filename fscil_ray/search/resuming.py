@@ -36,13 +36,8 @@ def sweep_identity(planner: TrialPlanner) -> dict[str, Any]:
         | {"objective": space.objectives if len(space.objectives) > 1 else space.objectives[0]}
         | {"search seed": file.seed, "selection": "strict" if planner.strict else None}
         | {"weights": planner.job_planner.weights_digests}
-        | planner.job_planner.fingerprints(planner.whole_holdout, method_names(planner))
+        | planner.job_planner.fingerprints(planner.whole_holdout, planner.method_names)
     )
-
-
-def method_names(planner: TrialPlanner) -> list[str]:
-    """Returns the names of the methods that a sweep's trials can have."""
-    return [planner.config(point).method.names[0] for point in planner.corners(("method.name",))]
 
 
 def total_trials(space: SearchSpace, earlier: Sweep | None) -> int:

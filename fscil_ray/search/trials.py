@@ -5,15 +5,17 @@ from dataclasses import replace
 from fscil_ray.config.schema import FROM_SCRATCH, Config
 from fscil_ray.config.sources import Settings, build_config
 from fscil_ray.data.holdout import Holdout
-from fscil_ray.data.protocol import Protocol, resolve_protocol
+from fscil_ray.data.protocol import AS_PUBLISHED, Protocol, resolve_protocol
 from fscil_ray.data.split import Role
 from fscil_ray.errors import UserError
-from fscil_ray.methods.registry import SWEPT_METHOD, keys_checked_against
+from fscil_ray.methods.registry import METHODS, SWEPT_METHOD, keys_checked_against
 from fscil_ray.pipeline.defaults import with_defaults
 from fscil_ray.pipeline.job import Job
 from fscil_ray.pipeline.planner import Planner
+from fscil_ray.pipeline.recipes import DECIDE_BATCH_NORM
 from fscil_ray.search.space import SearchSpace
 from fscil_ray.search.validation import mock_protocol, with_validation
+from fscil_ray.training.recipe import FIXED_WHERE_TRIED
 
 SESSIONS = "protocol.sessions"
 COUNTS = ("protocol.base_classes", "protocol.base_samples", "protocol.ways", "protocol.shots")
@@ -50,6 +52,8 @@ class TrialPlanner:
         self.fixed = self._model_defaults() | space.fixed | self.protocol.as_settings() | defaults
         if space.is_timed:  # no trial's time may depend on its neighbours or on its turn
             self.fixed = {"share_gpus": False, "compile": False} | self.fixed
+        if self._could_mix_batch_norms():
+            self.fixed.setdefault("train.batch_norm", "batch")
         self.fewest_base = min(self._protocol(self.config(p)).base_classes for p in counts)
         self.ranking_protocol = self._ranked_on(self.protocol)
         self.holdout = with_validation(self.whole_holdout, self.ranking_protocol, settings)
@@ -72,6 +76,11 @@ class TrialPlanner:
         return self.job_planner.jobs(config, protocol, holdout, packs_all=True)
 
     @property
+    def method_names(self) -> list[str]:
+        """The names of the methods that trials can have."""
+        return [self.config(point).method.names[0] for point in self.corners(("method.name",))]
+
+    @property
     def uses_groups(self) -> bool:
         """Whether any trial trains on several workers."""
         return any(self.config(point).workers > 1 for point in self.corners(("workers",)))
@@ -89,6 +98,15 @@ class TrialPlanner:
                 "classes. This search would rank the two together. Set pretrained=false, or "
                 "search the pretrained ones apart."
             )
+
+    def _could_mix_batch_norms(self) -> bool:
+        """By default it is fixed on one backbone and rate only, which would flatter those."""
+        if self.job_planner.earlier_defaults or self.fixed.get("protocol.name") in AS_PUBLISHED:
+            return False
+        searched = {key for dimension in self.space.dimensions for key in dimension.keys}
+        recipes = (METHODS[name].recipe for name in self.method_names)
+        has_both = any(recipe and recipe.batch_norm == FIXED_WHERE_TRIED for recipe in recipes)
+        return has_both and bool(searched & DECIDE_BATCH_NORM)
 
     def _model_defaults(self) -> Settings:
         """Methods that are searched against each other share one backbone, unless told not to."""

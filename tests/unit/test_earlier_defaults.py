@@ -6,6 +6,7 @@ import pytest
 from safetensors.torch import save_file
 
 import fscil_ray
+from fscil_ray.api.run import plan_run
 from fscil_ray.api.stored_defaults import has_earlier_defaults
 from fscil_ray.common.progress import SILENT
 from fscil_ray.config.sources import build_config
@@ -15,6 +16,7 @@ from fscil_ray.reporting.replanning import Replanner
 from fscil_ray.reporting.run_images import RunImages
 from fscil_ray.training.backbones.backbone import BackboneSpec, create_network
 from fscil_ray.training.backbones.resolve import ALIASES
+from tests.helpers import trial_planner
 from tests.unit.test_growing import RELEASED
 
 SMALL = {"backbone": "resnet18", "image_size": 32, "device": "cpu", "precision": "fp32"}
@@ -61,6 +63,27 @@ def test_batch_norm_is_fixed_only_where_that_was_tried(method, settings, expecte
     weights = None if config.pretrained is False else "weights"
     spec = BackboneSpec(config.backbone or ALIASES["resnet18"], 32, {}, 8, (), (), weights)
     assert planned_recipe(METHODS[method](), config, spec, 100, {}, False).batch_norm == expected
+
+
+@pytest.mark.parametrize(
+    ("search", "config", "expected"),
+    [
+        ({"method.scale": [8, 16]}, {}, "fixed"),
+        ({"backbone": ["resnet18", "resnet20"]}, {}, "batch"),
+        ({"pretrained": [True, False]}, {}, "batch"),
+        ({"backbone": ["resnet18", "resnet20"]}, {"train.batch_norm": "fixed"}, "fixed"),
+    ],
+)
+def test_a_sweeps_trials_and_its_winner_have_one_kind_of_batch_norm(
+    search, config, expected, images
+):
+    usual = {key: value for key, value in (SMALL | PROTOCOL).items() if key not in search}
+    content = {"config": usual | config | {"method.name": "cosine"}, "search": search}
+    planner = trial_planner(images, content)
+    for point in planner.corners(tuple(search)):
+        [trial] = planner.jobs(point)
+        _, [winner], _ = plan_run(planner.job_planner, planner.config(point))
+        assert trial.recipe.batch_norm == winner.recipe.batch_norm == expected
 
 
 def test_released_folders_have_the_earlier_defaults(tmp_path):
