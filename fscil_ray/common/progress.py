@@ -91,19 +91,29 @@ class ProgressBoard:
 
     @contextmanager
     def task(
-        self, label: str, total: int, done: int = 0, note: Callable[[], str] = str
+        self,
+        label: str,
+        total: int,
+        done: int = 0,
+        note: Callable[[], str] = str,
+        untimed: int = 0,
     ) -> Iterator[Advance]:
-        """Shows a bar while the block runs. `note` is asked for its text only when one is shown."""
-        label, reached = self.prefix + label, done
+        """Shows a bar while the block runs. `note` is asked for its text only when one is shown.
+
+        The estimate leaves out the first `untimed` steps.
+        """
+        label, reached, timed_from = self.prefix + label, done, done + untimed
         started = posted = time.monotonic()
 
         def advance(steps: int = 1) -> None:
-            nonlocal posted, reached
+            nonlocal started, posted, reached
             reached += steps
             now = time.monotonic()
-            if now - posted >= POST_INTERVAL_SECONDS:
+            if reached <= timed_from:
+                started = now
+            elif now - posted >= POST_INTERVAL_SECONDS:
                 posted = now
-                left = (now - started) / (reached - done) * (total - reached)
+                left = (now - started) / (reached - timed_from) * (total - reached)
                 self.tasks.post(label, TaskState(reached, total, left, note()))
 
         self.tasks.post(label, TaskState(done, total))

@@ -47,6 +47,7 @@ def train(
     step = Step(objective, optimiser, worker, scaled=objective.backbone.number_format == "fp16")
     history = checkpoint.restore(step) if checkpoint else []
     steps = recipe.steps_per_epoch(len(images.labels))
+    all_steps = recipe.epochs * steps
     board = board if worker.leads else SILENT
     generator, stopwatch = torch.Generator(worker.device), Stopwatch(worker.device)
     terms: Terms = {}
@@ -61,7 +62,8 @@ def train(
     with (
         in_training(objective, groups, recipe, worker) as step.in_parallel,
         closing(ReplayedStep(step, board.say)) if graphed else nullcontext() as replayed,
-        board.task(label, recipe.epochs * steps, len(history) * steps, status) as advance,
+        # The first step may compile, or search for kernels.
+        board.task(label, all_steps, len(history) * steps, status, untimed=1) as advance,
     ):
         for epoch in range(len(history), recipe.epochs):
             stopwatch.start_epoch(epoch)

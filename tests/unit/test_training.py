@@ -140,3 +140,15 @@ def test_progress_estimates_the_time_left(monkeypatch):
         state = tasks.states()["Resumed"]
     assert (state.done, state.seconds_left) == (50, 150 - 20)
     assert tasks.states() == {}
+
+
+def test_a_slow_first_step_stays_out_of_the_estimate(monkeypatch):
+    clock, tasks = [0], RunningTasks()
+    monkeypatch.setattr("fscil_ray.common.progress.time.monotonic", lambda: clock[0])
+    with ProgressBoard(tasks).task("Compiled", total=100, untimed=1) as advance:
+        estimates = []
+        for seconds in (80, 2, 2):
+            clock[0] += seconds
+            advance()
+            estimates.append(tasks.states()["Compiled"].seconds_left)
+    assert estimates == [None, 2 * 98, 2 * 97]
