@@ -23,6 +23,7 @@ class Holdout:
     validation: ByClass = field(default_factory=dict)
     notes: tuple[str, ...] = ()
     listed: frozenset[Sample] = frozenset()  # the shots of draw 0, where session files fix them
+    leaked: int = 0  # images of a given test side that are left out, as copies of training images
 
 
 def shuffle_key(*parts: object) -> bytes:
@@ -91,7 +92,8 @@ def keep_given_sides(samples: list[Sample], labels: list[str]) -> Holdout:
         "Left out of the test set, as copies of training images or members of their group: "
         f"{first_few(sorted(sample.path for sample in leaked))}."
     )
-    return Holdout(_by_class(train, labels), _by_class(test, labels), {}, (note,) if leaked else ())
+    notes = (note,) if leaked else ()
+    return Holdout(_by_class(train, labels), _by_class(test, labels), {}, notes, leaked=len(leaked))
 
 
 def _hold_out(

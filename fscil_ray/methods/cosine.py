@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from torch.nn.functional import cross_entropy, normalize
 
 from fscil_ray.config.schema import Positive, Whole
-from fscil_ray.methods.method import MATCHES_CODE, Method
+from fscil_ray.methods.method import MATCHES_CODE_AND_FIGURE, Method
 from fscil_ray.plugins.own_parts import AUGMENTATIONS, check_augmentations
 from fscil_ray.training.backbones.backbone import Backbone
 from fscil_ray.training.objective import Batch, Objective, Task, Terms
@@ -30,7 +30,7 @@ CutoutSide = Annotated[Whole, Field(ge=0)]
 class Cosine(Method):
     name: ClassVar[str] = "cosine"
     citation: ClassVar[str] = "the baseline of Zhang et al., CVPR 2021"
-    status: ClassVar[str] = MATCHES_CODE
+    status: ClassVar[str] = MATCHES_CODE_AND_FIGURE
     departures: ClassVar[str] = "SAVC's rate and schedule but for its official recipes"
     recipe: ClassVar[Recipe] = Recipe(
         120, 128, 0.002, decay_at=(60 / 120, 80 / 120, 100 / 120), batch_norm=FIXED_WHERE_TRIED

@@ -22,7 +22,7 @@ from fscil_ray.training.views.symmetries import ALL_VIEWS, Views, symmetric_view
 
 # A method's `status`: what it has been checked against.
 MATCHES_CODE = "matched to official code"  # by its numbers in tests/official
-MATCHES_FIGURE = "matched to a published figure"  # by a run in docs/accuracy.md
+MATCHES_CODE_AND_FIGURE = f"{MATCHES_CODE} and a published figure"  # by a run in docs/accuracy.md
 OUR_READING = "our reading"
 
 

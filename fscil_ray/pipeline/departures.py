@@ -3,6 +3,7 @@
 import json
 from typing import Any
 
+from fscil_ray.common.messages import counted
 from fscil_ray.config.schema import Config
 from fscil_ray.config.sources import Settings, build_config, flatten
 from fscil_ray.data.protocol import NAMED
@@ -33,6 +34,8 @@ def published_facts(config: Config, job: Job) -> dict[str, Any] | None:
     ]
     if most := config.protocol.test_samples:
         departures.append(f"at most {most} test images a class")
+    if leaked := job.split.holdout.leaked:
+        departures.append(f"{counted(leaked, 'test image')} left out for repeating training images")
     if not config.protocol.index_list:
         departures.append("random shots, not the official lists")
     if config.protocol.shuffle_classes:

@@ -65,6 +65,18 @@ def test_the_published_figures_stand_beside_ours_with_each_departure(run, capsys
     assert all(line in printed and line in table.note for line in departures)
 
 
+def test_a_test_image_that_repeats_a_training_image_is_a_departure(images, tmp_path):
+    for folder in images.iterdir():
+        for number, file in enumerate(sorted(folder.iterdir())):
+            place = tmp_path / "data" / ("test" if number < 4 else "train") / folder.name
+            place.mkdir(parents=True, exist_ok=True)
+            shutil.copy(file, place)
+    shutil.copy(file, tmp_path / "data/test" / folder.name / "again.png")
+    run = cifar_run(tmp_path / "data", tmp_path / "out")
+    departures = run.manifest.methods["cosine"].published["departures"]
+    assert "1 test image left out for repeating training images" in departures
+
+
 @pytest.mark.parametrize("release", ["this", "0.2"])
 def test_a_pretrained_row_is_marked_and_ranked_apart(release, run, tmp_path):
     folder = shutil.copytree(run.folder, tmp_path / "run")
