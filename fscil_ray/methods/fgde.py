@@ -18,7 +18,7 @@ from fscil_ray.methods.method import OUR_READING, Circumstances
 from fscil_ray.methods.savc import Savc, SavcObjective, Transforms
 from fscil_ray.training.backbones.backbone import Backbone
 from fscil_ray.training.objective import Objective, Task, Terms
-from fscil_ray.training.recipe import Recipe
+from fscil_ray.training.recipe import FIXED_WHERE_TRIED, Recipe
 from fscil_ray.training.views.bands import BandSplit
 from fscil_ray.training.views.transform_sets import NAMED_SETS
 
@@ -33,7 +33,9 @@ class Fgde(Savc):
     departures: ClassVar[str] = (
         "rebuilt from its prose alone; its transforms, alignment, encoder and session update differ"
     )
-    recipe: ClassVar[Recipe] = Recipe(100, 64, 0.002, decay_at=(0.6, 0.8))
+    recipe: ClassVar[Recipe] = Recipe(
+        100, 64, 0.002, decay_at=(0.6, 0.8), batch_norm=FIXED_WHERE_TRIED
+    )
     head_settings: ClassVar[set[str]] = {"update_steps", "update_lr", "bank_size"}
     crop_share: ClassVar[float] = 128 / 224
     checked_against: ClassVar[dict[str, str]] = Savc.checked_against | {
