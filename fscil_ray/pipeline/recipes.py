@@ -13,7 +13,6 @@ from fscil_ray.training.backbones.resolve import ALIASES
 from fscil_ray.training.recipe import FIXED_WHERE_TRIED, Recipe
 
 FROM_SCRATCH_LR = {"sgd": 0.1, "adamw": 1e-3}
-DECIDE_BATCH_NORM = {"backbone", "pretrained", "train.lr", "train.optimiser"}
 
 
 def planned_recipe(

@@ -12,7 +12,6 @@ from fscil_ray.methods.registry import METHODS, SWEPT_METHOD, keys_checked_again
 from fscil_ray.pipeline.defaults import with_defaults
 from fscil_ray.pipeline.job import Job
 from fscil_ray.pipeline.planner import Planner
-from fscil_ray.pipeline.recipes import DECIDE_BATCH_NORM
 from fscil_ray.search.space import SearchSpace
 from fscil_ray.search.validation import mock_protocol, with_validation
 from fscil_ray.training.recipe import FIXED_WHERE_TRIED
@@ -100,13 +99,13 @@ class TrialPlanner:
             )
 
     def _could_mix_batch_norms(self) -> bool:
-        """By default it is fixed on one backbone and rate only, which would flatter those."""
+        """By default it is fixed on one backbone only, which would flatter that one."""
         if self.job_planner.earlier_defaults or self.fixed.get("protocol.name") in AS_PUBLISHED:
             return False
         searched = {key for dimension in self.space.dimensions for key in dimension.keys}
         recipes = (METHODS[name].recipe for name in self.method_names)
         has_both = any(recipe and recipe.batch_norm == FIXED_WHERE_TRIED for recipe in recipes)
-        return has_both and bool(searched & DECIDE_BATCH_NORM)
+        return has_both and bool(searched & {"backbone", "pretrained"})
 
     def _model_defaults(self) -> Settings:
         """Methods that are searched against each other share one backbone, unless told not to."""
