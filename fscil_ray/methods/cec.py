@@ -37,7 +37,8 @@ class Cec(Episodic):
         backbone.extra.adapter = new_adapter(backbone.spec.width)
 
     def stages(self, recipe: Recipe) -> list[Stage]:
-        second = Stage(self.second_recipe(recipe), lambda backbone, _: CecObjective(backbone, self))
+        own = self.with_second_view()
+        second = Stage(self.second_recipe(recipe), lambda backbone, _: CecObjective(backbone, own))
         return [*super().stages(recipe), second]
 
     def own_head(self) -> PrototypeHead:

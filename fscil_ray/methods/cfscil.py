@@ -58,7 +58,7 @@ class Cfscil(Episodic):
     def stages(self, recipe: Recipe) -> list[Stage]:
         episodes = Stage(
             self.second_recipe(recipe),
-            lambda backbone, _: CfscilObjective(backbone, self),
+            lambda backbone, _: CfscilObjective(backbone, self.with_second_view()),
             divided=False,
         )
         return [*super().stages(recipe), episodes]

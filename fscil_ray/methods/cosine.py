@@ -22,7 +22,7 @@ from fscil_ray.training.views.cutout import cutout
 
 EXCLUDED = -1e4  # a logit that vanishes from a sum; minus infinity would give NaN gradients
 
-Cropping = Literal["resized", "square", "padded", "padded_or_square"]
+Cropping = Literal["resized", "square", "padded", "padded_or_square", "none"]
 PolicyOrNone = Literal["none", "cifar10", "imagenet"]
 CutoutSide = Annotated[Whole, Field(ge=0)]
 
@@ -80,6 +80,8 @@ class CroppingObjective(Objective):
 
     def _cropped(self, batch: Batch) -> Tensor:
         cropping, least_area, uniform = self.method.cropping, self.method.least_area, batch.uniform
+        if cropping == "none":
+            return batch.images
         if cropping == "padded":
             return padded_crop(batch.images, uniform)
         if cropping == "resized":

@@ -13,7 +13,7 @@ from torch.nn.functional import normalize
 
 from fscil_ray.config.schema import Count, Fraction, Positive
 from fscil_ray.config.sources import Settings
-from fscil_ray.methods.cosine import CosineObjective, CutoutSide, PolicyOrNone, classification
+from fscil_ray.methods.cosine import CosineObjective, classification
 from fscil_ray.methods.heads.adapter import AdapterHead, adapt, new_adapter, products
 from fscil_ray.methods.heads.prototypes import PrototypeHead
 from fscil_ray.methods.method import MATCHES_CODE, Circumstances
@@ -39,8 +39,6 @@ class Limit(TwoStages):
 
     second_epochs: Count = 40
     second_decay_at: tuple[Fraction, ...] = (0.5,)
-    second_auto_augment: PolicyOrNone | None = None  # None keeps the first stage's
-    second_cutout: CutoutSide | None = None
     adapter_lr: Positive = 2e-4
     fake_classes: Count | None = None
     fake_tasks: Count = 1  # its recipes have 32, which ruin a short training on a small set
@@ -48,8 +46,7 @@ class Limit(TwoStages):
 
     def adapted(self, circumstances: Circumstances) -> Self:
         count = min(self.fake_classes or MOST_FAKE_CLASSES, circumstances.base_classes // 2)
-        method = self.filled(second_auto_augment=self.auto_augment, second_cutout=self.cutout)
-        return method.model_copy(update={"fake_classes": count})
+        return self.model_copy(update={"fake_classes": count})
 
     def equip(self, backbone: Backbone, classes: int) -> None:
         backbone.extra.adapter = new_adapter(backbone.spec.width)
@@ -57,8 +54,7 @@ class Limit(TwoStages):
     def stages(self, recipe: Recipe) -> list[Stage]:
         shots = Episodes(self.fake_classes or 0, images=1)
         second = replace(self.second_recipe(recipe), companion=shots)
-        view = {"auto_augment": self.second_auto_augment, "cutout": self.second_cutout}
-        objective = partial(LimitObjective, method=self.model_copy(update=view))
+        objective = partial(LimitObjective, method=self.with_second_view())
         return [*super().stages(recipe), Stage(second, objective)]
 
     def shrunk(self, recipe: Recipe, share: float) -> Settings:

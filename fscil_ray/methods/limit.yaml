@@ -1,18 +1,19 @@
-# The first stage is `cosine`'s, so the two methods share it in the cache. The authors' logs show
-# AutoAugment on CIFAR-100 alone.
+# The first stage is `cosine`'s, so the two methods share it in the cache. The official second stage
+# augments its first epoch alone: taking the class means leaves the test transform on the training
+# set. The authors' logs show it, as the training accuracy leaps in the second epoch.
 cifar100:
   source: zhoudw-zdw/TPAMI-Limit@f62a799, README.md and imgs/cifar.txt
   settings:
     train: {epochs: 100, batch_size: 128, lr: 0.1, decay_at: [0.6, 0.7]}
     method:
       fake_tasks: 32
+      second_augmented: false
       second_epochs: 20
       second_decay_at: [0.1, 0.2, 0.3]
       second_decay: 0.3
-      second_auto_augment: cifar10
-      second_cutout: 16
   departures: &departures
     - the first stage is cosine's, as the authors give theirs only as weights
+    - the second stage's first epoch is unaugmented, like its others
   published: {first: 73.81, last: 51.23, source: "the tables of huangshuai0605/MoTiC@5dfa997"}
 
 miniimagenet:
@@ -21,6 +22,7 @@ miniimagenet:
     train: {epochs: 100, batch_size: 128, lr: 0.1, decay_at: [0.4, 0.7]}
     method:
       fake_tasks: 32
+      second_augmented: false
       second_epochs: 20
       second_decay_at: [0.15, 0.3, 0.45, 0.6]
       second_decay: 0.3
@@ -34,6 +36,7 @@ cub200:
     train: {epochs: 100, batch_size: 128, lr: 0.1, decay_at: [0.3, 0.4, 0.6, 0.8]}
     method:
       fake_tasks: 32
+      second_augmented: false
       second_epochs: 40
       second_decay_at: [0.5]
       second_decay: 0.5

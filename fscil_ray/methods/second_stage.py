@@ -1,6 +1,6 @@
 """Methods whose base session has a second stage, after the usual training of a classifier."""
 
-from typing import ClassVar
+from typing import ClassVar, Self
 
 from torch import Tensor
 
@@ -19,6 +19,14 @@ class TwoStages(Cosine):
     second_lr: Positive = 2e-4
     second_decay_at: tuple[Fraction, ...] = (0.2, 0.4, 0.6, 0.8)
     second_decay: Fraction = 0.5
+    second_augmented: bool = True
+
+    def with_second_view(self) -> Self:
+        """This method, with the classification view that its second stage takes."""
+        if self.second_augmented:
+            return self
+        plain = {"cropping": "none", "auto_augment": "none", "cutout": 0, "augmentations": []}
+        return self.model_copy(update=plain)
 
     def second_recipe(self, first: Recipe) -> Recipe:
         """The second stage's schedule, shortened as `train.epochs` has shortened the first's."""

@@ -24,7 +24,7 @@ from fscil_ray.training.backbones.vit_blocks import VIT_B16
 from fscil_ray.training.loop import batches
 from fscil_ray.training.worker import Worker
 from tests.cards import trained
-from tests.helpers import BRIEF, CPU, catalog_of, plan, task_of
+from tests.helpers import BRIEF, CPU, batch_of, catalog_of, plan, random_images, task_of
 
 FEW = {"protocol.classes": 8, "protocol.base_classes": 6, "protocol.base_samples": 4}
 FEW |= {"protocol.shots": 1, "pretrained": False}
@@ -146,6 +146,21 @@ def test_second_stages_on_cifar_100_follow_their_readmes(noise):
     backbone = initial_backbone(cec, CPU)
     _, (factor, adapter) = cec.stages[1].objective(backbone, task_of(6, 24, 24)).groups()
     assert factor == pytest.approx(0.1) and set(adapter) == set(backbone.extra.parameters())
+
+
+@pytest.mark.parametrize("protocol", ["cifar100", "miniimagenet", "cub200"])
+@pytest.mark.parametrize("method", ["cec", "limit"])
+def test_the_official_second_stages_see_the_images_as_they_are(noise, method, protocol):
+    def unchanged_in_each_stage(settings):
+        job = job_under(protocol, noise, method, {"image_size": 32} | settings)
+        backbone = initial_backbone(job, CPU)
+        task = replace(task_of(6, 24, 24), prototypes=lambda: torch.ones(6, backbone.spec.width))
+        batch = replace(batch_of(random_images(24, 32)), companion=batch_of(random_images(3, 32)))
+        views = [stage.objective(backbone, task).views(batch)["plain"] for stage in job.stages]
+        return [torch.equal(view, batch.images) for view in views]
+
+    assert unchanged_in_each_stage({"method.cutout": 8}) == [False, True]
+    assert unchanged_in_each_stage({"method.second_augmented": True}) == [False, False]
 
 
 @pytest.mark.parametrize("name", BUILT_IN)
