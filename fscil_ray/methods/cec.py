@@ -12,7 +12,7 @@ from fscil_ray.methods.cosine import CroppingObjective, classification
 from fscil_ray.methods.episodic import Episodic
 from fscil_ray.methods.heads.adapter import AdapterHead, adapted_cosines, new_adapter
 from fscil_ray.methods.heads.prototypes import PrototypeHead
-from fscil_ray.methods.method import MATCHES_CODE
+from fscil_ray.methods.method import MATCHES_CODE_AND_FIGURE
 from fscil_ray.methods.second_stage import network_and_rest
 from fscil_ray.training.backbones.backbone import Backbone
 from fscil_ray.training.objective import Batch, Groups, Stage, Terms
@@ -22,7 +22,7 @@ from fscil_ray.training.recipe import Recipe
 class Cec(Episodic):
     name: ClassVar[str] = "cec"
     citation: ClassVar[str] = "Zhang et al., CVPR 2021"
-    status: ClassVar[str] = MATCHES_CODE
+    status: ClassVar[str] = MATCHES_CODE_AND_FIGURE
     stores: ClassVar[str] = "a prototype a class, and an attention layer"
     departures: ClassVar[str] = "`cosine` as its first stage; fewer episodes on a small base set"
     version: ClassVar[int | str] = 2
