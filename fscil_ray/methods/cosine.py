@@ -24,7 +24,6 @@ EXCLUDED = -1e4  # a logit that vanishes from a sum; minus infinity would give N
 
 Cropping = Literal["resized", "square", "padded", "padded_or_square", "none"]
 PolicyOrNone = Literal["none", "cifar10", "imagenet"]
-CutoutSide = Annotated[Whole, Field(ge=0)]
 
 
 class Cosine(Method):
@@ -43,7 +42,7 @@ class Cosine(Method):
     cropping: Cropping = "resized"
     least_area: Annotated[Positive, Field(le=1)] = 0.08  # of a resized crop
     auto_augment: PolicyOrNone = "none"
-    cutout: CutoutSide = 0  # the side of a black square
+    cutout: Annotated[Whole, Field(ge=0)] = 0  # the side of a black square
     augmentations: Annotated[list[str], AfterValidator(check_augmentations)] = []  # noqa: RUF012
 
     @property
